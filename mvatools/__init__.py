@@ -1,0 +1,74 @@
+"""Model-based medical image analysis. Each name is imported on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mvatools.biophysics.growth import tumour as tumour
+    from mvatools.core.errors import InputError as InputError
+    from mvatools.core.errors import MvaWarning as MvaWarning
+    from mvatools.core.errors import ResultError as ResultError
+    from mvatools.core.grid import Grid as Grid
+    from mvatools.core.image import Image as Image
+    from mvatools.core.layout import reorient as reorient
+    from mvatools.core.threads import set_threads as set_threads
+    from mvatools.filters.denoising import denoise as denoise
+    from mvatools.imaging.head import brain_phantom as brain_phantom
+    from mvatools.imaging.mri import simulate_mri as simulate_mri
+    from mvatools.imaging.projection import project as project
+    from mvatools.imaging.reconstruction import fbp as fbp
+    from mvatools.imaging.shepp_logan import shepp_logan as shepp_logan
+    from mvatools.io.files import convert as convert
+    from mvatools.io.files import info as info
+    from mvatools.io.files import read as read
+    from mvatools.io.files import read_transform as read_transform
+    from mvatools.io.files import write as write
+    from mvatools.kernels.jit import warmup as warmup
+    from mvatools.measures.comparison import compare as compare
+    from mvatools.registration.deformable import demons as demons
+    from mvatools.registration.linear import rigid as rigid
+    from mvatools.segmentation.chan_vese import chanvese as chanvese
+    from mvatools.segmentation.tissue import em_segment as em_segment
+    from mvatools.transforms.determinant import jacobian as jacobian
+    from mvatools.transforms.linear import Linear as Linear
+    from mvatools.transforms.resample import apply as apply
+    from mvatools.transforms.warp import Warp as Warp
+
+_EXPORTS = {
+    "biophysics.growth": ["tumour"],
+    "core.errors": ["InputError", "MvaWarning", "ResultError"],
+    "core.grid": ["Grid"],
+    "core.image": ["Image"],
+    "core.layout": ["reorient"],
+    "core.threads": ["set_threads"],
+    "filters.denoising": ["denoise"],
+    "imaging.head": ["brain_phantom"],
+    "imaging.mri": ["simulate_mri"],
+    "imaging.projection": ["project"],
+    "imaging.reconstruction": ["fbp"],
+    "imaging.shepp_logan": ["shepp_logan"],
+    "io.files": ["convert", "info", "read", "read_transform", "write"],
+    "kernels.jit": ["warmup"],
+    "measures.comparison": ["compare"],
+    "registration.deformable": ["demons"],
+    "registration.linear": ["rigid"],
+    "segmentation.chan_vese": ["chanvese"],
+    "segmentation.tissue": ["em_segment"],
+    "transforms.determinant": ["jacobian"],
+    "transforms.linear": ["Linear"],
+    "transforms.resample": ["apply"],
+    "transforms.warp": ["Warp"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'mvatools' has no attribute {name!r}")
+    return getattr(import_module(f"mvatools.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULE_OF)

@@ -1,0 +1,3 @@
+from mvatools.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The mva command. Nothing here imports NumPy until a command runs."""

@@ -1,0 +1,1 @@
+"""Grids, images, errors and settings: what every other layer shares."""

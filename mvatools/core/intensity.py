@@ -1,0 +1,47 @@
+"""Plain facts about an array's values: its padding, its range, its two phases."""
+
+import numpy as np
+
+from mvatools.core.grid import Array, Box
+
+_PADDED_SHARE_OF_BORDER = 0.25
+
+
+def subsample(values: Array, count: int = 200_000) -> Array:
+    """About `count` values, evenly spread. The stride shares no factor with the array's size."""
+    flat = values.ravel(order="K")
+    stride = max(1, flat.size // count)
+    while np.gcd(stride, flat.size) > 1:
+        stride += 1
+    return flat[::stride]
+
+
+def padding_value(volume: Array) -> float | None:
+    """The constant that surrounds a stripped or padded scan (zero, or its minimum), if there is one."""
+    faces = [np.moveaxis(volume, axis, 0)[[0, -1]] for axis, size in enumerate(volume.shape) if size > 1]
+    border = np.concatenate([face.ravel() for face in faces or [volume]])
+    for value in (0.0, float(border.min())):
+        if np.mean(border == value) >= _PADDED_SHARE_OF_BORDER:
+            return value
+    return None
+
+
+def bounding_box(mask: Array, margin: Array | int = 0) -> Box:
+    """The box around the true voxels of a 3D mask and a margin; the whole array if there are none."""
+    plane = mask.any(axis=0)
+    hits = [mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)]
+    return tuple(
+        slice(max(int(hit.argmax()) - extra, 0), len(hit) - max(int(hit[::-1].argmax()) - extra, 0))
+        for hit, extra in zip(hits, np.broadcast_to(margin, 3).tolist())
+    )
+
+
+def otsu_threshold(values: Array) -> float:
+    """The level that splits values into two groups of least variance."""
+    ordered = np.sort(subsample(values)).astype(np.float64)
+    if ordered[0] == ordered[-1]:
+        return float(ordered[0])
+    below = np.arange(1, len(ordered))
+    excess = np.cumsum(ordered - ordered.mean())[:-1]
+    split = int(np.argmax(excess**2 / (below * (len(ordered) - below))))
+    return float(ordered[: split + 1].mean() + ordered[split + 1 :].mean()) / 2

@@ -1,0 +1,1 @@
+"""Image formation: projection, reconstruction, phantoms and simulation."""

@@ -1,0 +1,48 @@
+"""What `mva info` and the reports say of a file."""
+
+from typing import Any
+
+import numpy as np
+
+from mvatools.core.image import Image
+from mvatools.transforms.linear import Linear
+from mvatools.transforms.warp import Warp
+
+
+def geometry(content: Image | Warp | Linear) -> dict[str, Any]:
+    if isinstance(content, Linear):
+        return {}
+    grid = content.grid
+    facts: dict[str, Any] = {
+        "shape": list(content.data.shape if isinstance(content, Image) else grid.shape),
+        "spacing_mm": grid.spacing_mm[: len(grid.shape)].round(6).tolist(),
+        "orientation": grid.orientation,
+    }
+    if not grid.spacing_known:
+        facts["spacing_known"] = False
+    if isinstance(content, Image) and (missing := np.count_nonzero(~np.isfinite(content.data))):
+        facts["non_finite_voxels"] = int(missing)
+    return facts
+
+
+def describe(content: Image | Warp | Linear, file_format: str) -> dict[str, Any]:
+    facts = {"format": file_format, **geometry(content)}
+    if isinstance(content, Linear):
+        return facts | {
+            "kind": "linear transform",
+            "matrix_ras": content.matrix.tolist(),
+            "rotation_degrees": content.rotation_degrees,
+        }
+    facts["affine_ras"] = content.grid.affine.tolist()
+    if isinstance(content, Warp):
+        return facts | {"kind": "warp", "linear_start_ras": content.start.matrix.tolist()}
+    values = content.data[np.isfinite(content.data)] if "non_finite_voxels" in facts else content.data
+    facts |= {"kind": "image", "dtype": values.dtype.name}
+    facts["range"] = [values.min().item(), values.max().item()] if values.size else None
+    if content.labels is not None:
+        facts |= {"kind": "labels", "labels": {str(number): name for number, name in content.labels.items()}}
+    if scan := content.acquisition:
+        angles = scan.angles_degrees
+        ends = None if angles is None else angles[[0, -1]].tolist()
+        facts |= {"kind": "sinogram", "first_and_last_degrees": ends, "centre": scan.centre}
+    return facts

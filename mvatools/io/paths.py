@@ -1,0 +1,26 @@
+"""What a path's name says. Imports no NumPy, so that usage errors are instant."""
+
+import os
+
+from mvatools.core.errors import InputError
+
+NIFTI = (".nii.gz", ".nii")
+RASTER = (".png", ".tif", ".tiff")
+HDF5 = (".h5", ".hdf5", ".hdf")
+LINEAR = (".tfm", ".txt", ".mat")
+
+
+def suffix(path: str) -> str:
+    """The suffix in lower case, counting .gz with the one before it."""
+    root, last = os.path.splitext(path.lower())
+    return os.path.splitext(root)[1] + last if last == ".gz" else last
+
+
+def beside(path: str, ending: str) -> str:
+    """STEM + ending."""
+    return path[: len(path) - len(suffix(path))] + ending
+
+
+def check_suffix(path: str, allowed: tuple[str, ...]) -> None:
+    if suffix(path) not in allowed:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(allowed)}.")

@@ -1,0 +1,81 @@
+"""The small text files around images: label names, and projection angles."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from mvatools.core.errors import InputError
+from mvatools.core.grid import Array
+
+MAX_BYTES = 16 * 2**20
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _lines(path: Path) -> list[str]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB for a text file.")
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise InputError("it is not UTF-8 text; save it as UTF-8.") from error
+
+
+def read_label_table(path: Path) -> tuple[list[str], dict[int, str]] | None:
+    """The columns and the names of a table with `index` and `name`; None for any other table."""
+    lines = _lines(path)
+    for first, line in enumerate(lines):
+        for delimiter in "\t,;":
+            columns = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
+            if {"index", "name"} <= set(columns):
+                return [*filter(None, columns)], _names(lines, first, columns, delimiter)
+    return None
+
+
+def _names(lines: list[str], header: int, columns: list[str], delimiter: str) -> dict[int, str]:
+    names = {}
+    for number, cells in enumerate(csv.reader(lines[header + 1 :], delimiter=delimiter), header + 2):
+        row = dict(zip(columns, map(str.strip, cells)))
+        if not any(row.values()) or cells[0].startswith("#"):
+            continue
+        whole = re.fullmatch(r"([-+]?\d+)([.,]0*)?", row.get("index", ""))
+        if not whole or "name" not in row:
+            raise InputError(f"line {number} needs a whole number as its index, and a name.")
+        names[int(whole[1])] = row["name"]
+    return names
+
+
+def write_label_table(stream: BinaryIO, names: Mapping[int, str]) -> None:
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    table = csv.writer(text, delimiter="\t", lineterminator="\n")
+    table.writerow(["index", "name"])
+    for index, name in sorted(names.items()):
+        table.writerow([index, f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) else name])
+    stream.write(text.getvalue().encode())
+
+
+def read_angles(path: Path) -> Array:
+    """Degrees in one column or one row. Titles above them, comments and empty lines are skipped."""
+    rows: list[list[str]] = []
+    for number, line in enumerate(_lines(path), 1):
+        line = line.partition("#")[0].replace("\N{MINUS SIGN}", "-").strip(" \t;,")
+        # A line's only comma is a decimal comma, and so are commas between semicolons.
+        if ";" in line or (line.count(",") == 1 and not re.search(r"[.\s]", line)):
+            line = line.replace(",", ".")
+        cells = [cell for cell in re.split(r"[\s,;\"°\[\]]+", line) if cell]
+        if odd := [cell for cell in cells if not _NUMBER.fullmatch(cell)]:
+            if rows:
+                raise InputError(f"line {number} holds {odd[0][:20]!r}, which is not an angle.")
+        elif cells:
+            rows.append(cells)
+    if not rows:
+        raise InputError("it holds no angles; give one a line, in degrees.")
+    if len(rows) > 1 and max(map(len, rows)) > 1:
+        raise InputError("it has several columns; give the angles alone, one a line.")
+    return np.array([cell for row in rows for cell in row], np.float64)

@@ -1,0 +1,1 @@
+"""The kernel decorator, and the compiled loops that several methods share."""

@@ -1,0 +1,1 @@
+"""Agreement between label maps, images and warps."""

@@ -1,0 +1,1 @@
+"""The pictures that a person checks a result with."""

@@ -1,0 +1,1 @@
+"""Tissue classes and two-phase contours."""

@@ -1,0 +1,1 @@
+"""Maps from fixed points to moving points, and resampling through them."""
