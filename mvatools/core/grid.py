@@ -113,6 +113,14 @@ class Grid:
         return float(self.spacing_mm[self.extended].min() if self.size > 1 else self.spacing_mm.min())
 
     @property
+    def per_voxel(self) -> Array:
+        """The finest spacing over each axis's own, and 0 across a slice.
+
+        It is rounded, so that noise in a header cannot change a filter.
+        """
+        return (self.extended * self.finest_mm / self.spacing_mm).round(4)
+
+    @property
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 

@@ -1,5 +1,7 @@
 """Plain facts about an array's values: its padding, its range, its two phases."""
 
+from typing import Any
+
 import numpy as np
 
 from mvatools.core.grid import Array, Box
@@ -28,8 +30,8 @@ def padding_value(volume: Array) -> float | None:
 
 def bounding_box(mask: Array, margin: Array | int = 0) -> Box:
     """The box around the true voxels of a 3D mask and a margin; the whole array if there are none."""
-    plane = mask.any(axis=0)
-    hits = [mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)]
+    plane = np.asarray(mask.any(axis=0))
+    hits: list[Any] = [mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)]
     return tuple(
         slice(max(int(hit.argmax()) - extra, 0), len(hit) - max(int(hit[::-1].argmax()) - extra, 0))
         for hit, extra in zip(hits, np.broadcast_to(margin, 3).tolist())

@@ -2,6 +2,7 @@
 
 from typing import Final, Literal
 
+ComparisonKind = Literal["auto", "labels", "images"]
 Contrast = Literal["t1", "t2", "pd", "flair"]
 DeformableMetric = Literal["auto", "lncc", "ssd"]
 DenoiseMethod = Literal["nlm", "perona-malik", "gaussian"]
@@ -18,11 +19,11 @@ DEMONS_ITERATIONS: Final = (40, 30, 10)
 DENOISE_METHOD: Final = "nlm"
 DIFFUSION_MM2_PER_DAY: Final = 0.13
 DOF: Final = 6
-FOREGROUND: Final = "bright"
 GREY_RATIO: Final = 0.1
-HEAD_SPACING_MM: Final = 1.0
+PHANTOM_SPACING_MM: Final = 1.0
+MRI_CONTRAST: Final = "t1"
 NOISE_PERCENT: Final = 3.0
-POTTS_WEIGHT: Final = 0.25
+POTTS_WEIGHT: Final = 0.5
 RAMP_FILTER: Final = "ramp"
 RHO_PER_DAY: Final = 0.025
 SEED: Final = 0

@@ -71,13 +71,18 @@ def _one_series(headers: list[Any]) -> list[Any]:
             f"number {first.get('SeriesNumber', '?')}, {first.get('Modality', '?')}, {1 + len(rest)} files"
             for first, *rest in list(series.values())[:10]
         )
-        raise InputError(f"it holds {len(series)} series or echoes ({listed}). Give a folder with one of them.")
+        raise InputError(
+            f"it holds {len(series)} series or echoes ({listed}). Give a folder with one of them."
+        )
     for header in headers:
         if int(header.get("NumberOfFrames") or 1) > 1 or "PerFrameFunctionalGroupsSequence" in header:
             raise InputError(f"it is multi-frame (enhanced) DICOM. {_CONVERT_FIRST}")
         if "MOSAIC" in (header.get("ImageType") or ()):
             raise InputError(f"it is a Siemens mosaic. {_CONVERT_FIRST}")
-        if header.get("SamplesPerPixel", 1) != 1 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
+        if (
+            header.get("SamplesPerPixel", 1) != 1
+            or header.get("PhotometricInterpretation") == "PALETTE COLOR"
+        ):
             raise InputError("it is a colour image; mva reads grey levels.")
         if "ModalityLUTSequence" in header:
             raise InputError(f"its values pass through a modality lookup table. {_CONVERT_FIRST}")
@@ -135,7 +140,9 @@ def _regular_step(heights: Array) -> float:
             f"slices are missing: after slice {gap + 1}, at {heights[gap]:.2f} mm, the step is "
             f"{steps[gap]:.2f} mm, not {steps.min():.2f}. Copy the whole series."
         )
-    raise InputError(f"its slice steps are uneven, {steps.min():.2f} to {steps.max():.2f} mm. {_CONVERT_FIRST}")
+    raise InputError(
+        f"its slice steps are uneven, {steps.min():.2f} to {steps.max():.2f} mm. {_CONVERT_FIRST}"
+    )
 
 
 def _pixels(slices: list[Any]) -> Array:
@@ -160,7 +167,9 @@ def _decode(header: Any) -> Array:
     if not syntax:
         raise InputError(f"its file {Path(header.filename).name} has no DICOM file header, or is damaged.")
     if not get_decoder(syntax).is_available:
-        raise InputError(f"it is compressed as {syntax.name}, which needs the decoder: pip install python-gdcm")
+        raise InputError(
+            f"it is compressed as {syntax.name}, which needs the decoder: pip install python-gdcm"
+        )
     try:
         return pixel_array(header.filename)
     except (ValueError, AttributeError, RuntimeError, EOFError) as error:

@@ -19,7 +19,9 @@ def read(path: Path, rows: slice = slice(None)) -> Image:
     with h5py.File(path, "r") as file:
         if "exchange/data" not in file:
             raise InputError("it has no /exchange/data, so it is not a DXchange file.")
-        data, white, dark = (_frames(file.get(f"exchange/{key}"), rows) for key in ("data", "data_white", "data_dark"))
+        data, white, dark = (
+            _frames(file.get(f"exchange/{key}"), rows) for key in ("data", "data_white", "data_dark")
+        )
         angles = _degrees(file.get("exchange/theta"))
     assert data is not None
     if dark is not None:
@@ -32,7 +34,9 @@ def read(path: Path, rows: slice = slice(None)) -> Image:
     else:
         warn(f"{path} has no flat fields; its values were taken as line integrals.")
     sinogram = np.asfortranarray(data.transpose(2, 0, 1))
-    return Image(sinogram, Grid(sinogram.shape, np.eye(4), spacing_known=False), acquisition=Acquisition(angles))
+    return Image(
+        sinogram, Grid(sinogram.shape, np.eye(4), spacing_known=False), acquisition=Acquisition(angles)
+    )
 
 
 def _attribute(dataset: Any, name: str) -> str:

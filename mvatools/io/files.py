@@ -19,7 +19,8 @@ from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import reorient
 from mvatools.io import dicom, itk, nifti, paths, tables
 from mvatools.io.description import describe
-from mvatools.io.staging import STREAM, Staging, Writer, check_writable
+from mvatools.io.paths import STREAM
+from mvatools.io.staging import Staging, Writer, check_writable, is_device
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
@@ -50,7 +51,7 @@ class Loaded:
         if self.format == "DICOM":
             digests = sorted(file_sha256(file) for file in dicom.files(Path(self.path)))
             return hashlib.sha256("".join(digests).encode()).hexdigest()
-        return file_sha256(Path(self.path)) if self.piped is None else hashlib.sha256(self.piped).hexdigest()
+        return file_sha256(self.path) if self.piped is None else hashlib.sha256(self.piped).hexdigest()
 
     def image(self) -> Image:
         if not isinstance(self.content, Image):
@@ -66,8 +67,8 @@ class Loaded:
         return self.content
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as stream:
+def file_sha256(path: PathLike) -> str:
+    with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
@@ -195,7 +196,9 @@ def check_label_table(path: str) -> None:
         with _reading(path):
             found = tables.read_label_table(Path(path))
         if found is None or sorted(found[0]) != ["index", "name"]:
-            raise InputError(f"{path} holds more than label names, and would be overwritten. Rename the output.")
+            raise InputError(
+                f"{path} holds more than label names, and would be overwritten. Rename the output."
+            )
 
 
 def writers(path: str, content: Content) -> dict[str, Writer]:
@@ -210,7 +213,7 @@ def writers(path: str, content: Content) -> dict[str, Writer]:
 
         return {path: lambda stream: raster.write(stream, content, "PNG" if suffix == ".png" else "TIFF")}
     files: dict[str, Writer] = {}
-    if content.labels is not None and path != STREAM:
+    if content.labels is not None and path != STREAM and not is_device(path):
         present = np.unique(label_values(content, "label map")).tolist() if not content.labels else []
         names = content.labels or {number: f"label {number}" for number in present if number}
         check_label_table(table := paths.beside(path, ".tsv"))
@@ -237,7 +240,7 @@ def write(path: PathLike, content: Content) -> None:
 
 def convert(source: PathLike, target: PathLike, *, orient: str | None = None) -> None:
     """Store an image in another format or axis order, keeping its values."""
-    if os.path.exists(target) and os.path.exists(source) and os.path.samefile(source, target):
+    if paths.same_file(os.fspath(source), os.fspath(target)):
         raise InputError(f"{target} is also the input; name another output.")
     image = read(source)
     write(target, image if orient is None else reorient(image, orient))

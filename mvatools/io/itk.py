@@ -12,7 +12,6 @@ from mvatools.io.conventions import LPS
 from mvatools.transforms.linear import Linear
 
 
-
 def read_linear(path: Path) -> Linear:
     import SimpleITK
 
@@ -28,7 +27,9 @@ def read_linear(path: Path) -> Linear:
     if not transform.IsLinear():
         raise InputError("it holds a non-linear transform; give that as a NIfTI displacement field.")
     size = transform.GetDimension()
-    origin, *axes = (np.array(transform.TransformPoint(point)) for point in np.eye(size + 1, size, -1).tolist())
+    origin, *axes = (
+        np.array(transform.TransformPoint(point)) for point in np.eye(size + 1, size, -1).tolist()
+    )
     matrix = np.eye(4)
     matrix[:size, :size], matrix[:size, 3] = (np.array(axes) - origin).T, origin
     return Linear(LPS @ matrix @ LPS, planar=size == 2)

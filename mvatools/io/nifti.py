@@ -56,7 +56,9 @@ def _load(stream: BinaryIO) -> tuple[Any, Array]:
     data = raw.view(dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape, order="F")
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept or 0) != (1, 0):
-        data = (data * np.float64(slope) + (intercept or 0)).astype(np.float64 if dtype == "f8" else np.float32)
+        data = (data * np.float64(slope) + (intercept or 0)).astype(
+            np.float64 if dtype == "f8" else np.float32
+        )
     return header, data
 
 
@@ -89,7 +91,9 @@ def read(stream: BinaryIO, name: str) -> Image | Warp:
 def _as_warp(header: Any, vectors: Array, facts: dict[str, Any], name: str) -> Warp:
     planar = vectors.shape[2:] == (1, 2)
     if not planar and vectors.shape[3] != 3:
-        raise InputError(f"it holds vectors of {vectors.shape[3]} components, so it is no displacement field.")
+        raise InputError(
+            f"it holds vectors of {vectors.shape[3]} components, so it is no displacement field."
+        )
     if not np.isfinite(vectors).all():
         raise InputError("its displacements include NaN or infinity.")
     if planar:

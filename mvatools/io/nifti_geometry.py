@@ -57,7 +57,9 @@ def read_grid(header: Any, shape: tuple[int, ...], name: str) -> Grid:
 def _gap_to_qform(grid: Grid, header: Any, to_mm: Array) -> float:
     with suppress(ValueError, HeaderDataError):  # an unreadable qform is of no use to any tool
         other = Grid(grid.shape, to_mm @ header.get_qform())
-        return float(np.linalg.norm(other.to_world(grid.corners()) - grid.to_world(grid.corners()), axis=1).max())
+        return float(
+            np.linalg.norm(other.to_world(grid.corners()) - grid.to_world(grid.corners()), axis=1).max()
+        )
     return 0.0
 
 

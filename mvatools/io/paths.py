@@ -4,6 +4,7 @@ import os
 
 from mvatools.core.errors import InputError
 
+STREAM = "-"
 NIFTI = (".nii.gz", ".nii")
 RASTER = (".png", ".tif", ".tiff")
 HDF5 = (".h5", ".hdf5", ".hdf")
@@ -24,3 +25,10 @@ def beside(path: str, ending: str) -> str:
 def check_suffix(path: str, allowed: tuple[str, ...]) -> None:
     if suffix(path) not in allowed:
         raise InputError(f"Cannot write {path}: its name must end in {' or '.join(allowed)}.")
+
+
+def same_file(first: str, second: str) -> bool:
+    """Whether two paths name one file, through links too. Neither need exist."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)

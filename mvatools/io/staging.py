@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mvatools.core.errors import InputError
+from mvatools.io.paths import STREAM
 
-STREAM = "-"
 Writer = Callable[[BinaryIO], object]
 
 
@@ -26,7 +26,7 @@ def check_writable(path: str) -> None:
     with _explained(path):
         if Path(path).is_dir() or path.endswith(os.sep):
             raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-        if _is_device(path):
+        if is_device(path):
             return
         folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
         if not folder.is_dir():
@@ -35,8 +35,9 @@ def check_writable(path: str) -> None:
             raise InputError(f"Cannot write {path}: its folder is read-only.")
 
 
-def _is_device(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
+def is_device(path: str) -> bool:
+    """Whether a path is something like /dev/null or a pipe, which is written to but never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 @contextmanager
@@ -58,7 +59,7 @@ class Staging(ExitStack):
     def add(self, path: str, writer: Writer) -> str:
         """Stage one file, and return its SHA-256."""
         with _explained(path):
-            if path == STREAM or _is_device(path):
+            if path == STREAM or is_device(path):
                 held = io.BytesIO()
                 writer(held)
                 self._publishers[path] = lambda: _pour(held, path)

@@ -62,7 +62,8 @@ def apply(
     result = resample(image, chain, grid, interp, fill)
     if result.overlap == 0:
         raise ResultError(
-            "The transformed grid does not overlap the image. Check the order and direction of the transforms.",
+            "The transformed grid does not overlap the image. "
+            "Check the order and direction of the transforms.",
             result,
         )
     return result

@@ -1,0 +1,114 @@
+"""How a command declares its files, and the parsers of options that several commands share."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mvatools.core.errors import InputError
+from mvatools.io import paths
+
+if TYPE_CHECKING:
+    from mvatools.core.image import Image
+    from mvatools.io.files import Loaded
+    from mvatools.transforms.linear import Linear
+    from mvatools.transforms.warp import Warp
+
+
+@dataclass(frozen=True)
+class Reads:
+    """Marks a parameter as an input file. Without `flags` it is positional."""
+
+    help: str
+    flags: tuple[str, ...] = ()
+    metavar: str | None = None
+    words: str | None = None  # a pattern for values that are not paths, such as 'auto'
+    prefix: str = ""  # may stand before the path, such as 'inverse:'
+    preload: bool = True  # read with the other inputs, before the command starts
+
+
+@dataclass(frozen=True)
+class Writes:
+    """Marks a parameter as an output file. `key` names it in the report."""
+
+    key: str
+    help: str
+    flags: tuple[str, ...] = ("-o", "--output")
+    suffixes: tuple[str, ...] = paths.NIFTI
+    beside: str | None = None  # its default is the main output's STEM and this
+    labels: bool = False  # it comes with a STEM.tsv
+
+    @property
+    def is_main(self) -> bool:
+        return "-o" in self.flags
+
+
+@dataclass(eq=False)
+class Source:
+    """An input as the user typed it. `path` is None where the text is one of the option's words."""
+
+    key: str
+    text: str
+    marker: Reads
+    loaded: "Loaded | None" = None
+
+    @property
+    def path(self) -> str | None:
+        if self.marker.words and re.fullmatch(self.marker.words, self.text):
+            return None
+        return self.text.removeprefix(self.marker.prefix)
+
+    @property
+    def image(self) -> "Image":
+        assert self.loaded
+        return self.loaded.image()
+
+    @property
+    def transform(self) -> "Warp | Linear":
+        assert self.loaded
+        return self.loaded.transform()
+
+
+@dataclass(eq=False)
+class Target:
+    """An output. The command sets `content`, and the runner writes it."""
+
+    path: str
+    marker: Writes
+    content: Any = field(default=None, repr=False)
+
+
+def image_of(source: Source | None) -> "Image | None":
+    return source.image if source else None
+
+
+def numbers(text: str, option: str, example: str) -> list[float]:
+    """As many numbers, separated by commas, as `example` has."""
+    try:
+        values = [float(part) for part in re.split(r"\s*,\s*|\s+", text.strip().strip("()[]"))]
+    except ValueError:
+        values = []
+    if len(values) != example.count(",") + 1 or not all(map(math.isfinite, values)):
+        raise InputError(f"{option} is {text!r}; write it as in {example}.")
+    return values
+
+
+def tissue_numbers(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    values = numbers(text, "--tissues", "1,2,3")
+    if not all(value.is_integer() for value in values):
+        raise InputError(f"--tissues is {text!r}; labels are whole numbers, as in 1,2,3.")
+    return [int(value) for value in values]
+
+
+Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
+TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]
+Tissues = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CSF,GM,WM", help="The tissues' labels (or volumes, from 1), if the file does not name them."
+    ),
+]

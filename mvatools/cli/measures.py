@@ -1,0 +1,40 @@
+"""compare."""
+
+from typing import Annotated, Any
+
+import typer
+
+import mvatools
+from mvatools.cli.arguments import Reads, Source, image_of
+from mvatools.cli.registry import command
+from mvatools.cli.run import Run
+from mvatools.core import options
+
+
+def _cell(value: Any) -> str:
+    return "n/a" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+@command("compare", "Measures", "mva compare head.nii.gz tissue.nii.gz --mask brain.nii.gz")
+def compare(
+    run: Run,
+    truth: Annotated[Source, Reads("The reference: labels, an image or a transform.")],
+    found: Annotated[Source, Reads("The result to score.")],
+    mask: Annotated[Source | None, Reads("Score only here.", ("--mask",))] = None,
+    kind: Annotated[
+        options.ComparisonKind,
+        typer.Option(case_sensitive=False, help="auto takes two images as labels if both plainly are."),
+    ] = "auto",
+) -> None:
+    """Score a result against the truth, and print the table.
+
+    Labels get Dice, Jaccard and surface distances; images PSNR, SSIM and correlation; transforms their error.
+    """
+    assert truth.loaded and found.loaded
+    scores = mvatools.compare(truth.loaded.content, found.loaded.content, mask=image_of(mask), kind=kind)
+    run.results = dict(vars(scores))
+    as_labels = "labels" in run.results
+    rows = [vars(each) for each in run.results.get("labels", [scores])]
+    run.table = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
+    run.summary = f"mean Dice {run.results['mean_dice']:.4f}" if as_labels else ""
+    run.picture(lambda draw: draw.disagreement(truth.image, found.image, as_labels=as_labels))

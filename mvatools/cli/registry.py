@@ -1,0 +1,156 @@
+"""The `@command` decorator, which gives a function the shared options and hands it to the runner."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+from mvatools.cli.arguments import Reads, Source, Target, Writes
+from mvatools.cli.run import Run
+from mvatools.core.errors import InputError
+from mvatools.core.threads import MAX_THREADS, set_threads
+from mvatools.io import paths
+from mvatools.io.staging import is_device
+
+Body = Callable[..., None]
+SHARED_PANEL = "Shared options"
+
+
+def _shared(name: str, hint: Any, default: Any = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=hint, default=default)
+
+
+def _option(*flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, rich_help_panel=SHARED_PANEL, **settings)
+
+
+_QC = Writes("qc", "Draw the picture to check the result with.", ("--qc",), (".png",))
+_REPORT = Writes("report", "The JSON report; - prints it.", ("--report",), (), beside=".mva.json")
+_PIXEL_SIZE = _option(metavar="MM", help="The pixel size of inputs whose files state none.")
+_KEEP_FAILED = _option("--keep-failed", help="Write the outputs even if the result fails its check.")
+_THREADS = _option(
+    min=1, max=MAX_THREADS, metavar="N", help="Default: MVA_THREADS, else all that are allowed."
+)
+_QUIET = _option("--quiet", "-q", help="Show only warnings and errors.")
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str  # one word, or a group and a word
+    family: str
+    example: str
+    body: Body
+    draws: bool
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        """The body's own, then the shared ones that mean something to it."""
+        own = list(inspect.signature(self.body).parameters.values())[1:]
+        kinds = {type(_marker(each)) for each in own}
+        shared = [
+            self.draws and _shared("qc", Annotated[Target | None, _QC]),
+            _shared("report", Annotated[Target | None, _REPORT]),
+            Reads in kinds and _shared("pixel_size", Annotated[float | None, _PIXEL_SIZE]),
+            Writes in kinds and _shared("keep_failed", Annotated[bool, _KEEP_FAILED], False),
+            _shared("threads", Annotated[int | None, _THREADS]),
+            _shared("quiet", Annotated[bool, _QUIET], False),
+        ]
+        return own + [each for each in shared if each]
+
+    def callback(self) -> Body:
+        """The function for typer, in which files are plain strings."""
+
+        def call(context: typer.Context, **values: Any) -> None:
+            raise typer.Exit(self._run(context.obj, values))
+
+        context = _shared("context", typer.Context, inspect.Parameter.empty)
+        parameters = [context, *map(_for_typer, self.parameters)]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        call.__doc__ = self.body.__doc__
+        return call
+
+    def _run(self, argv: list[str], values: dict[str, Any]) -> int:
+        set_threads(values.pop("threads"))
+        quiet = values.pop("quiet")
+        sources: list[Source] = []
+        targets: list[Target] = []
+        settings: dict[str, Any] = {}
+        for parameter in self.parameters:
+            name, marker, value = parameter.name, _marker(parameter), values.get(parameter.name)
+            if isinstance(marker, Reads) and _is_list(parameter):
+                keys = [name if number == 0 else f"{name}_{number + 1}" for number in range(len(value or ()))]
+                values[name] = [Source(key, text, marker) for key, text in zip(keys, value or ())]
+                sources += values[name]
+            elif isinstance(marker, Reads) and value is not None:
+                values[name] = Source(name, value, marker)
+                sources.append(values[name])
+            elif isinstance(marker, Writes) and (path := _output_path(value, marker, targets)) is not None:
+                values[name] = Target(path, marker)
+                targets.append(values[name])
+            if name in values and (marker is None or (isinstance(marker, Reads) and marker.words)):
+                settings[name] = value
+        own = {name: values[name] for name in list(inspect.signature(self.body).parameters)[1:]}
+        run = Run(self.name, argv, sources, targets, settings, quiet=quiet)
+        return run.execute(lambda run: self.body(run, **own))
+
+
+COMMANDS: list[Command] = []
+
+
+def command(name: str, family: str, example: str, *, draws: bool = True) -> Callable[[Body], Body]:
+    """Declare `mva NAME`. The function takes a Run, then its own parameters, the main output first."""
+
+    def register(body: Body) -> Body:
+        COMMANDS.append(Command(name, family, example, body, draws))
+        return body
+
+    return register
+
+
+def _output_path(given: str | None, marker: Writes, earlier: list[Target]) -> str | None:
+    main = next((target.path for target in earlier if target.marker.is_main), None)
+    if given is not None or marker.beside is None or main is None:
+        return given
+    if main != paths.STREAM and not is_device(main):
+        return paths.beside(main, marker.beside)
+    if marker is _REPORT:
+        return None
+    raise InputError(f"With -o {main}, the {marker.key} has no name of its own; give {marker.flags[0]} FILE.")
+
+
+def _marker(parameter: inspect.Parameter) -> Reads | Writes | None:
+    marker = parameter.annotation.__metadata__[0]
+    return marker if isinstance(marker, Reads | Writes) else None
+
+
+def _is_list(parameter: inspect.Parameter) -> bool:
+    hint = parameter.annotation.__origin__
+    return any(get_origin(each) is list for each in (hint, *get_args(hint)))
+
+
+def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+    parameter = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+    marker = _marker(parameter)
+    if marker is None:
+        return parameter
+    kind: Any = list[str] if _is_list(parameter) else str
+    if isinstance(marker, Writes):
+        declaration = typer.Option(
+            *marker.flags,
+            help=marker.help,
+            metavar="PNG" if marker is _QC else "FILE",
+            show_default=f"STEM{marker.beside}" if marker.beside else False,
+            rich_help_panel=SHARED_PANEL if marker in (_QC, _REPORT) else None,
+        )
+    elif marker.flags:
+        declaration = typer.Option(*marker.flags, help=marker.help, metavar=marker.metavar or "FILE")
+    else:
+        declaration = typer.Argument(
+            help=marker.help, metavar=parameter.name.upper() + "..." * _is_list(parameter)
+        )
+    return parameter.replace(
+        annotation=Annotated[kind | None if parameter.default is None else kind, declaration]
+    )

@@ -1,0 +1,234 @@
+"""One run of a command: check the paths, read, compute, write, report, and choose the exit status."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from mvatools import __version__
+from mvatools.cli import report
+from mvatools.cli.arguments import Source, Target
+from mvatools.cli.console import Console
+from mvatools.cli.plan import check_distinct, check_paths
+from mvatools.core.errors import InputError, ResultError
+from mvatools.core.messages import listening
+from mvatools.core.threads import map_threads, thread_count
+from mvatools.io import paths
+from mvatools.io.paths import STREAM
+from mvatools.io.staging import Staging
+
+if TYPE_CHECKING:
+    from mvatools.qc.sheet import Picture
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+DONE, BAD_INPUT, FAILED_CHECK = 0, 2, 3
+
+
+class Run:
+    """What a command is handed. It fills in `results`, any estimated `parameters`, and a `summary`."""
+
+    def __init__(
+        self,
+        command: str,
+        argv: list[str],
+        sources: list[Source],
+        targets: list[Target],
+        parameters: dict[str, Any],
+        *,
+        quiet: bool,
+    ) -> None:
+        self.parameters = parameters
+        self.results: dict[str, Any] = {}
+        self.summary = "done"
+        self.table: list[list[str]] = []  # for standard output, unless the report goes there
+        self._command, self._argv, self._sources = command, argv, sources
+        self._targets = {target.marker.key: target for target in targets}
+        self._console = Console(command, quiet=quiet)
+        self._failure: str | None = None
+        self._private_paths: list[str] = []
+        self._described: dict[str, dict[str, Any]] = {}
+        self._started = time.perf_counter()
+        self._seconds = {"read": 0.0, "compute": 0.0, "write": 0.0}
+
+    def checked(
+        self, method: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        """Call a method. If its result fails its own check, carry on with it, towards exit status 3."""
+        try:
+            return method(*args, **kwargs)
+        except ResultError as error:
+            if error.result is None:
+                raise
+            self._failure = str(error)
+            return error.result
+
+    def record(self, result: object, *names: str) -> None:
+        """Copy these fields of a method's result into the report."""
+        self.results |= {name: getattr(result, name) for name in names}
+
+    def picture(self, draw: Callable[[Any], "Picture"]) -> None:
+        """Make the QC picture, if one was asked for. `draw` is handed the module of pictures."""
+        if "qc" in self._targets:
+            from mvatools.qc import pictures
+
+            self._targets["qc"].content = draw(pictures)
+
+    def load(self, source: Source, slices: slice | None = None) -> None:
+        """Read an input that was not preloaded."""
+        with self._timed("read"):
+            self._load(source, slices)
+
+    def release(self, source: Source) -> None:
+        """Free an input's voxels, keeping what the report says of it."""
+        if "report" in self._targets:
+            self._described[source.key] = self._describe(source)
+        source.loaded = None
+
+    def hide(self, text: str) -> str:
+        """Text for the report, without the paths of DICOM inputs."""
+        return report.hide(text, self._private_paths)
+
+    def execute(self, body: Callable[["Run"], None]) -> int:
+        try:
+            with listening(self._console):
+                return self._execute(body)
+        except InputError as error:
+            self._console.error(str(error))
+        except MemoryError:
+            self._console.error("There is not enough memory for this job. Allow it more, or crop the input.")
+        finally:
+            self._console.close()
+        return BAD_INPUT
+
+    def _execute(self, body: Callable[["Run"], None]) -> int:
+        thread_count()  # refuses a bad MVA_THREADS
+        check_paths(self._sources, list(self._targets.values()))
+        with self._timed("read"):
+            from mvatools.io import files
+
+            for target in self._targets.values():
+                if target.marker.labels and target.path != STREAM:
+                    files.check_label_table(paths.beside(target.path, ".tsv"))
+            map_threads(self._load, [each for each in self._sources if each.marker.preload and each.path])
+        with self._timed("compute"):
+            try:
+                body(self)
+            except ResultError as error:
+                self._failure = str(error)
+        self._console.close()
+        self._write()
+        if self._failure:
+            self._console.error(self._failure)
+            return FAILED_CHECK
+        if self.summary:
+            self._console.note(f"{self.summary} ({time.perf_counter() - self._started:.1f} s)")
+        return DONE
+
+    @contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        start, nested = time.perf_counter(), sum(self._seconds.values())
+        yield
+        self._seconds[phase] += time.perf_counter() - start - (sum(self._seconds.values()) - nested)
+
+    def _load(self, source: Source, slices: slice | None = None) -> None:
+        from mvatools.io.files import load
+
+        assert source.path is not None
+        source.loaded = load(source.path, pixel_size_mm=self.parameters.get("pixel_size"), slices=slices)
+        if source.loaded.format == "DICOM":
+            self._private_paths.append(source.path)
+
+    def _write(self) -> None:
+        outputs: dict[str, Any] = {}
+        with Staging() as staging:
+            with self._timed("write"):
+                planned = self._planned_files()
+                written = [path for _, path, _ in planned if path != STREAM]
+                check_distinct([each.path for each in self._sources if each.path], written)
+                for key, path, writer in planned:
+                    outputs[key] = {"path": self.hide(path), "sha256": staging.add(path, writer)}
+            if target := self._targets.get("report"):
+                text = report.to_json(self._report(outputs))
+                staging.add(target.path, lambda stream: stream.write(text))
+            if self.table and all(target.path != STREAM for target in self._targets.values()):
+                staging.add(
+                    STREAM, lambda stream: stream.write(_aligned(self.table).encode(errors="replace"))
+                )
+            staging.publish(
+                last=next((each.path for each in self._targets.values() if each.marker.is_main), None)
+            )
+
+    def _planned_files(self) -> list[tuple[str, str, Any]]:
+        """The report key, path and writer of each output. A failed run keeps its picture only."""
+        from mvatools.io.files import writers
+
+        planned: list[tuple[str, str, Any]] = []
+        for key, target in self._targets.items():
+            if target.content is None:
+                continue
+            if key == "qc":
+                planned.append(
+                    (
+                        key,
+                        target.path,
+                        lambda stream, picture=target.content: picture.save(stream, "PNG", compress_level=3),
+                    )
+                )
+            elif not self._failure or self.parameters["keep_failed"]:
+                for path, writer in writers(target.path, target.content).items():
+                    planned.append((key if path == target.path else f"{key}_names", path, writer))
+        return planned
+
+    def _report(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        sources = [source for source in self._sources if source.path]
+        inputs = dict(zip((source.key for source in sources), map_threads(self._describe, sources)))
+        seconds = self._seconds | {"total": time.perf_counter() - self._started}
+        return {
+            "schema": report.SCHEMA,
+            "command": self._command,
+            "version": __version__,
+            "argv": [self.hide(word) for word in self._argv],
+            "status": "failed" if self._failure else "ok",
+            **({"error": self._failure} if self._failure else {}),
+            "inputs": inputs,
+            "outputs": outputs,
+            "parameters": {
+                key: self.hide(each) if isinstance(each, str) else each
+                for key, each in self.parameters.items()
+            },
+            "results": self.results,
+            "warnings": sorted(map(self.hide, self._console.warnings)),
+            "threads": thread_count(),
+            "peak_memory_mb": report.peak_memory_mb(),
+            "seconds": {phase: round(each, 3) for phase, each in seconds.items()},
+        }
+
+    def _describe(self, source: Source) -> dict[str, Any]:
+        from mvatools.io.description import geometry
+        from mvatools.io.files import file_sha256
+
+        assert source.path is not None
+        if source.key in self._described:
+            return self._described[source.key]
+        if source.loaded is None:
+            return {"path": self.hide(source.path), "sha256": file_sha256(source.path)}
+        named = {} if source.loaded.format == "DICOM" else {"path": self.hide(source.path)}
+        return named | {"sha256": source.loaded.sha256(), **geometry(source.loaded.content)}
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Columns padded for a terminal, and separated by tabs for a program."""
+    rows = [["".join(each if each.isprintable() else " " for each in cell) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        return "".join(
+            "\t".join(f"'{cell}" if cell[:1] in ("=", "@") else cell for cell in row) + "\n" for row in rows
+        )
+    widths = [
+        max(len(row[column]) for row in rows if len(row) > column) for column in range(max(map(len, rows)))
+    ]
+    return "".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() + "\n" for row in rows
+    )

@@ -1,0 +1,112 @@
+"""MR images of a tissue map: spin-echo contrast, a bias field and Rician noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mvatools.core import options
+from mvatools.core.errors import check_choice, check_positive, check_range
+from mvatools.core.grid import Array
+from mvatools.core.image import Image
+from mvatools.core.labels import BRAIN_TISSUES, tissue_fractions
+from mvatools.core.layout import Layout
+from mvatools.core.messages import warn
+
+# Proton density, T1 and T2 (ms), typical at 1.5 T.
+_PROPERTIES = {
+    "CSF": (1.0, 2569.0, 329.0),
+    "grey matter": (0.86, 833.0, 83.0),
+    "white matter": (0.77, 500.0, 70.0),
+    "skull": (0.08, 400.0, 40.0),
+    "scalp": (0.9, 450.0, 60.0),
+    "fat": (1.0, 350.0, 70.0),
+    "muscle": (1.0, 900.0, 47.0),
+}
+_TR_TE_MS = {"t1": (300.0, 8.0), "t2": (3300.0, 110.0), "pd": (6000.0, 15.0), "flair": (9000.0, 110.0)}
+_BRIGHTEST = 1000.0
+
+
+@dataclass(frozen=True)
+class MriResult:
+    image: Image
+    bias_field: Image
+    tissue_means: dict[str, float]
+    noise_sd: float
+    tr_ms: float
+    te_ms: float
+
+
+def simulate_mri(
+    tissue: Image,
+    *,
+    contrast: options.Contrast = options.MRI_CONTRAST,
+    tr_ms: float | None = None,
+    te_ms: float | None = None,
+    noise_percent: float = options.NOISE_PERCENT,
+    bias_percent: float = options.BIAS_PERCENT,
+    tissues: Sequence[int] | None = None,
+    seed: int = options.SEED,
+) -> MriResult:
+    """Simulate a scan from tissue labels or fractions. `tr_ms` and `te_ms` override the contrast's own.
+
+    The brightest brain tissue reads 1000. As in BrainWeb, the noise is a percentage of that, and a
+    bias of 20% spans 0.9 to 1.1 over the brain.
+    """
+    check_choice("contrast", contrast, options.Contrast)
+    check_positive("--tr", tr_ms)
+    tr_ms = _TR_TE_MS[contrast][0] if tr_ms is None else tr_ms
+    te_ms = _TR_TE_MS[contrast][1] if te_ms is None else te_ms
+    check_range("--te", te_ms, 0, min(tr_ms, 2000))
+    check_range("--noise-percent", noise_percent, 0, 1000)
+    check_range("--bias-percent", bias_percent, 0, 150)
+    check_range("--seed", seed, 0)
+    fractions = tissue_fractions(tissue, tissues)
+    signals = {name: _signal(name, tr_ms, te_ms, contrast == "flair") for name in _PROPERTIES}
+    gain = _BRIGHTEST / max(signals[name] for name in BRAIN_TISSUES)
+    means = {name: gain * signals[name] for name in fractions if name in signals}
+    if unknown := [
+        name for name in fractions if name not in (*means, "background") and fractions[name].any()
+    ]:
+        warn(f"No relaxation times are known for {', '.join(unknown[:5])}; they give no signal.")
+
+    clean: Any = np.sum(
+        [np.float32(mean) * fractions[name] for name, mean in means.items()], axis=0, dtype=np.float32
+    )
+    brain: Any = (
+        np.sum([fractions[name] for name in BRAIN_TISSUES if name in fractions], axis=0, dtype=np.float32) > 0
+    )
+    layout = Layout.of(Image(clean, tissue.grid))
+    rng = np.random.default_rng(seed)
+    bias = _bias_field(layout.pack(brain, bool), bias_percent / 100, rng)
+    scan, sd = layout.pack(clean) * bias, noise_percent / 100 * _BRIGHTEST
+    if sd:
+        real, imaginary = np.float32(sd) * rng.standard_normal((2, *scan.shape), np.float32)
+        scan = np.sqrt(np.square(scan + real) + np.square(imaginary))
+    image, field = (Image(layout.unpack(each), tissue.grid) for each in (scan, bias))
+    return MriResult(image, field, means, sd, tr_ms, te_ms)
+
+
+def _signal(tissue: str, tr_ms: float, te_ms: float, null_csf: bool) -> float:
+    density, t1, t2 = _PROPERTIES[tissue]
+    recovered = 1 - math.exp(-tr_ms / t1)
+    if null_csf:  # an inversion, timed so that CSF passes through zero
+        csf_t1 = _PROPERTIES["CSF"][1]
+        inversion_ms = csf_t1 * math.log(2 / (1 + math.exp(-tr_ms / csf_t1)))
+        recovered = abs(1 - 2 * math.exp(-inversion_ms / t1) + math.exp(-tr_ms / t1))
+    return density * recovered * math.exp(-te_ms / t2)
+
+
+def _bias_field(brain: Array, span: float, rng: np.random.Generator) -> Array:
+    """A few random waves, about as long as the field of view, that span `span` over the brain."""
+    axes = np.meshgrid(
+        *[np.linspace(-1, 1, size, dtype=np.float32) for size in brain.shape], indexing="ij", sparse=True
+    )
+    field = np.zeros(brain.shape, np.float32)
+    for a, b, c, phase in np.c_[rng.normal(0, 1.2, (4, 3)), rng.uniform(0, 2 * np.pi, 4)].tolist():
+        field += np.cos(a * axes[0] + b * axes[1] + phase + c * axes[2])
+    low, high = float(field[brain].min()), float(field[brain].max())
+    ratio = (1 + span / 2) / (1 - span / 2)
+    return (1 - span / 2) * np.exp((field - low) * (math.log(ratio) / max(high - low, 1e-3)))

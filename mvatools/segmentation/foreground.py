@@ -1,0 +1,62 @@
+"""Telling a scan's object from its background, and a bare brain from a whole head."""
+
+import numpy as np
+
+from mvatools.core.grid import Array, Grid
+from mvatools.core.intensity import otsu_threshold, padding_value
+from mvatools.filters.noise import noise_sd
+from mvatools.kernels.separable import gaussian, resize
+
+_HEAD_SPACING_MM = 2.0
+_SKULL_DEPTH_MM = 26.0
+_SKULL_DARKNESS = 0.8
+
+
+def foreground(volume: Array) -> Array:
+    """The voxels that are neither padding nor the noisy air around the object."""
+    padding = padding_value(volume)
+    content = np.ones(volume.shape, bool) if padding is None else volume != padding
+    rim = np.ones(volume.shape, bool)
+    rim[tuple(slice(1, -1) if size > 2 else slice(None) for size in volume.shape)] = False
+    if np.mean(content[rim]) < 0.1:
+        return content
+    smooth = gaussian(volume, 0.7)
+    air, middle = float(np.median(smooth[rim])), otsu_threshold(smooth)
+    sd = noise_sd(volume, content)
+    if air > max(2.5 * sd, 0.2 * middle) or air >= middle:  # tissue reaches the border
+        return content
+    from scipy import ndimage
+
+    regions, _ = ndimage.label(smooth > air + max(0.25 * (middle - air), 0.8 * sd))
+    sizes = np.bincount(regions.ravel(), minlength=2)
+    sizes[0] = 0
+    solid = (sizes >= max(0.02 * sizes.max(), 1))[regions]
+    solid = ndimage.binary_fill_holes(solid.squeeze()).reshape(solid.shape)
+    # Smoothing pushed the outline outwards; take back the air that it covered.
+    edge = solid & ~ndimage.binary_erosion(solid.squeeze(), border_value=1).reshape(solid.shape)
+    return solid & content & ~(edge & (volume < air + max(0.25 * (middle - air), 2 * sd)))
+
+
+def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
+    """Whether a dark layer lies just under the object's surface, with brighter ones on both sides."""
+    from scipy import ndimage
+
+    shape = (
+        np.clip(np.rint(grid.spacing_mm * grid.shape / _HEAD_SPACING_MM), 1, grid.shape).astype(int).tolist()
+    )
+    solid = resize(mask, shape) > 0.5
+    for axis in np.flatnonzero(np.array(shape) > 1) if min(shape) > 1 else [0]:
+        in_plane = np.zeros((3, 3, 3), bool)  # fill slice by slice, as a head is open at the neck
+        np.moveaxis(in_plane, axis, 0)[1] = ndimage.generate_binary_structure(2, 1)
+        solid = ndimage.binary_fill_holes(solid, in_plane)
+    if solid.all() or not solid.any():
+        return False
+    spacing = grid.resized(shape).spacing_mm
+    layers = np.rint(ndimage.distance_transform_edt(solid, spacing) / max(_HEAD_SPACING_MM, grid.finest_mm))
+    deepest = min(layers.max() / 2, 1.5 * _SKULL_DEPTH_MM / max(_HEAD_SPACING_MM, grid.finest_mm))
+    values = resize(volume, shape)
+    profile = np.array(
+        [np.median(values[layers == layer]) for layer in np.unique(layers)[1:] if layer <= deepest]
+    )
+    around = np.minimum(np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1])
+    return bool((profile < _SKULL_DARKNESS * around).any())
