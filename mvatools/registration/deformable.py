@@ -1,7 +1,7 @@
 """Diffeomorphic demons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from mvatools.core.image import Image
 from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
 from mvatools.kernels.separable import resize
 from mvatools.registration.flow import Flow, unfold
-from mvatools.registration.linear import Start, as_transform, assess, start_matrix
+from mvatools.registration.linear import Start, assess, start_transform
 from mvatools.registration.pyramid import Pair, prepare
-from mvatools.registration.search import find_matrix, in_plane
+from mvatools.registration.search import Search
 from mvatools.transforms.determinant import jacobian
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.resample import resample
@@ -62,17 +62,16 @@ def demons(
         )
     metric = "lncc" if metric == "auto" else metric
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    matrix = start_matrix(init)
-    if matrix is None:
-        matrix = find_matrix(
-            pair, dof=12, metric="mi", start=None, rng=np.random.default_rng(seed), halvings=1
-        )
-    matrix = in_plane(matrix, pair.fixed, pair.moving)
+    matrix = pair.local(start_transform(init))
+    if init == "auto":
+        matrix = Search(12, "mi", True, np.random.default_rng(seed), halvings=1).matrix(pair, matrix)
     fit = assess(pair, matrix, "mi")
     shifts, before, after = _deform(
         pair.on_one_scale() if metric == "ssd" else pair, matrix, metric, smoothness, iterations
     )
-    warp = _as_warp(shifts, as_transform(matrix, pair), pair)
+    warp = _as_warp(shifts, pair.transform(matrix), pair)
+    if init != "auto" and not fixed.grid.is_slice:  # record the start as it was given, unrounded
+        warp = replace(warp, start=start_transform(init))
     jacobians = jacobian(warp).data
     result = DemonsResult(
         resample(moving, [warp], fixed.grid, "linear" if moving.labels is None else "labels").image,
@@ -120,7 +119,7 @@ def _enlarged(shifts: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _as_warp(shifts: Array, start: Linear, pair: Pair) -> Warp:
-    affine, grid = pair.fixed.grid.affine, pair.layout.source
+    affine, grid = pair.layout.grid.affine, pair.layout.source
     to_moving = start.matrix @ affine
     vectors = positions(
         placement(to_moving - affine, to_moving[:3, :3]), shifts, shifts.shape[1:], out=shifts

@@ -11,7 +11,7 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.registration.histogram import Matcher, Samples
 from mvatools.registration.pyramid import Pair, prepare
-from mvatools.registration.search import find_matrix, frame_of
+from mvatools.registration.search import Search
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.resample import resample
 
@@ -55,10 +55,9 @@ def rigid(
     metric = "mi" if metric == "auto" else metric
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
     pair = pair.on_one_scale() if metric == "ssd" else pair
-    matrix = find_matrix(
-        pair, dof=dof, metric=metric, start=start_matrix(init), rng=np.random.default_rng(seed)
-    )
-    transform = as_transform(matrix, pair)
+    search = Search(dof, metric, init == "auto", np.random.default_rng(seed))
+    matrix = search.matrix(pair, pair.local(start_transform(init)))
+    transform = pair.transform(matrix)
     fit = assess(pair, matrix, metric)
     centre = fixed.grid.to_world((np.array(fixed.grid.shape3) - 1) / 2)
     result = RigidResult(
@@ -75,20 +74,10 @@ def rigid(
     return result
 
 
-def start_matrix(init: Start) -> Array | None:
-    if isinstance(init, Linear):
-        return init.matrix
-    if init not in ("auto", "identity"):
+def start_transform(init: Start) -> Linear:
+    if not isinstance(init, Linear) and init not in ("auto", "identity"):
         raise InputError("--init takes auto, identity or a linear transform.")
-    return None if init == "auto" else np.eye(4)
-
-
-def as_transform(matrix: Array, pair: Pair) -> Linear:
-    """Between 2D images, the transform holds nothing across the plane, as its file cannot."""
-    if pair.planar:
-        matrix = matrix.copy()
-        matrix[2] = matrix[:, 2] = 0, 0, 1, 0
-    return Linear(matrix, pair.planar)
+    return init if isinstance(init, Linear) else Linear()
 
 
 @dataclass(frozen=True)
@@ -103,9 +92,8 @@ def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
     """Score the headers' pose and `matrix` on fresh samples, and say what is plainly wrong, if anything."""
     spacing = 2 * max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
     fixed, moving = pair.fixed.at(spacing), pair.moving.at(spacing)
-    frame = frame_of(fixed)
-    matcher = Matcher(Samples.of(fixed, frame, 30_000, np.random.default_rng(0)), moving, metric, 24)
-    poses = np.array([frame, matrix @ frame])
+    matcher = Matcher(Samples.of(fixed, np.eye(4), 30_000, np.random.default_rng(0)), moving, metric, 24)
+    poses = np.array([pair.local(Linear()), matrix])
     values, overlaps = matcher.score(poses)
     before, after = (float(value) if overlap > 0 else None for value, overlap in zip(values, overlaps))
     sizes = [

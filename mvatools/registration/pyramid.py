@@ -1,6 +1,6 @@
 """Scans made ready for registration, at each resolution."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from mvatools.core.layout import Layout
 from mvatools.core.threads import map_threads
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import finite_values, resize
+from mvatools.registration.frames import own_frame, settled
+from mvatools.transforms.linear import Linear
 from mvatools.transforms.regrid import mask_on_grid
 
 _LEAST_VOXELS = 4
@@ -22,7 +24,10 @@ _CLIPPED_PERCENT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Packed intensities from 0 to 1, which stand for `span`. Only `valid` voxels count, if given."""
+    """Packed intensities from 0 to 1, which stand for `span`, on a grid in the scan's own frame.
+
+    Only `valid` voxels count, if given.
+    """
 
     values: Array
     grid: Grid
@@ -68,13 +73,27 @@ class Pair:
     moving: Scan
     layout: Layout
     box: Box
+    fixed_to_world: Array  # from each scan's own frame
+    moving_to_world: Array
     planar: bool  # both are 2D images that ITK would place in its x-y plane
+
+    def local(self, transform: Linear) -> Array:
+        """A transform as a matrix between the scans' own frames."""
+        matrix = np.linalg.inv(self.moving_to_world) @ transform.matrix @ self.fixed_to_world
+        return settled(matrix, self.fixed.grid)
+
+    def transform(self, matrix: Array) -> Linear:
+        """The reverse of `local`. Between 2D images it holds nothing across the plane, like its file."""
+        matrix = self.moving_to_world @ matrix @ np.linalg.inv(self.fixed_to_world)
+        if self.planar:
+            matrix[2] = matrix[:, 2] = 0, 0, 1, 0
+        return Linear(matrix, self.planar)
 
     def on_one_scale(self) -> "Pair":
         """For measures that compare intensities directly."""
         ends = [*self.fixed.span, *self.moving.span]
         span = (min(ends), max(ends))
-        return Pair(self.fixed.rescaled(span), self.moving.rescaled(span), self.layout, self.box, self.planar)
+        return replace(self, fixed=self.fixed.rescaled(span), moving=self.moving.rescaled(span))
 
 
 def prepare(fixed: Image, moving: Image, fixed_mask: Image | None, moving_mask: Image | None) -> Pair:
@@ -90,12 +109,13 @@ def prepare(fixed: Image, moving: Image, fixed_mask: Image | None, moving_mask: 
         raise InputError(
             "One image is a single slice and the other a volume; register 2D to 2D, or 3D to 3D."
         )
-    (fixed_scan, layout, box), (moving_scan, _, _) = map_threads(lambda side: _scan(*side), sides)
+    (fixed_scan, layout, box), (moving_scan, moving_layout, _) = map_threads(lambda side: _scan(*side), sides)
     planar = all(
         len(image.grid.shape) == 2 and np.abs(image.grid.affine[2, :2]).max() < 1e-6
         for image in (fixed, moving)
     )
-    return Pair(fixed_scan, moving_scan, layout, box, planar)
+    frames = own_frame(layout.grid)[1], own_frame(moving_layout.grid)[1]
+    return Pair(fixed_scan, moving_scan, layout, box, *frames, planar)
 
 
 def _scan(image: Image, mask: Image | None, role: str) -> tuple[Scan, Layout, Box]:
@@ -121,5 +141,5 @@ def _scan(image: Image, mask: Image | None, role: str) -> tuple[Scan, Layout, Bo
     scaled = values - f32(low)
     scaled *= f32(1 / (high - low))
     margin = np.ceil(_MARGIN_SHARE * np.array(values.shape)).astype(int) + 2
-    scan = Scan(scaled.clip(0, 1, out=scaled), layout.grid, valid, (float(low), float(high)))
+    scan = Scan(scaled.clip(0, 1, out=scaled), own_frame(layout.grid)[0], valid, (float(low), float(high)))
     return scan, layout, bounding_box(content, margin)

@@ -1,6 +1,7 @@
 """Finding the linear map between two scans: many starts when coarse, the best one when fine."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,25 +21,88 @@ _CLEARLY_BETTER = 1.04
 _SLAB_SHARE = 0.6
 
 
-def find_matrix(
-    pair: Pair, *, dof: int, metric: str, start: Array | None, rng: np.random.Generator, halvings: int = 99
-) -> Array:
-    """The fixed-to-moving matrix. Without a `start` it is searched for among all poses.
+@dataclass(frozen=True)
+class Search:
+    dof: int
+    metric: str
+    everywhere: bool  # try all orientations and positions, not only the start
+    rng: np.random.Generator
+    halvings: int = 99  # how often, at most, the coarsest spacing is halved
 
-    `halvings` limits how often the coarsest spacing is halved.
-    """
-    fixed, moving = pair.fixed.cropped(pair.box), pair.moving
-    if _volume(moving) < _SLAB_SHARE * _volume(fixed):  # sample the slab, or most points would miss it
-        reverse = None if start is None else np.linalg.inv(start)
-        return np.linalg.inv(_align(moving, pair.fixed, dof, metric, reverse, rng, halvings))
-    return _align(fixed, moving, dof, metric, start, rng, halvings)
+    def matrix(self, pair: Pair, start: Array) -> Array:
+        """The fixed-to-moving matrix, between the scans' own frames."""
+        fixed, moving = pair.fixed.cropped(pair.box), pair.moving
+        if _volume(moving) < _SLAB_SHARE * _volume(fixed):  # sample the slab, or most points would miss it
+            return np.linalg.inv(self._align(moving, pair.fixed, np.linalg.inv(start)))
+        return self._align(fixed, moving, start)
+
+    def _align(self, own: Scan, other: Scan, start: Array) -> Array:
+        every_spacing = spacings_mm(own, other)
+        spacings = every_spacing[: self.halvings + 1]
+        frame = scale_and_shift(shift=_centroid(own.at(spacings[0])))
+        poses, turned = (start @ frame)[None], np.zeros(1, bool)
+        if self.everywhere:
+            poses, turned = self._finalists(own, other, frame, poses[0], spacings[0])
+        for level, spacing in enumerate(track(spacings, "Aligning")):
+            count = _FINEST_SAMPLES if spacing == every_spacing[-1] else min(5000 * 3**level, _FINEST_SAMPLES)
+            samples = Samples.of(own.at(spacing), frame, count, self.rng)
+            bins = int(np.clip(math.sqrt(len(samples.table)) / 4, _SEARCH_BINS, _BINS))
+            matcher = Matcher(samples, other.at(spacing), self.metric, bins)
+            basis = generators(self.dof, own.grid.is_slice, samples.table[:: 1 + count // 5000, :3])
+            last = spacing == spacings[-1]
+            if level == 0:
+                poses = improve(
+                    matcher, poses, basis, step_mm=spacing, done_mm=spacing / 50, rounds=30, roam=True
+                )
+            done = spacing / (1000 if last else 100)
+            poses = improve(matcher, poses, basis, step_mm=spacing / 4, done_mm=done, rounds=60, roam=False)
+            if len(poses) > 1:
+                evidence = _evidence(matcher, poses) / np.where(turned, _CLEARLY_BETTER, 1)
+                kept = _distinct(poses, evidence, samples, spacing, 1 if level or last else 4)
+                kept = kept[evidence[kept] >= 0.7 * evidence.max()] if evidence.max() > 0 else kept[:1]
+                poses, turned = poses[kept], turned[kept]
+        return poses[0] @ np.linalg.inv(frame)
+
+    def _finalists(
+        self, own: Scan, other: Scan, frame: Array, header: Array, spacing: float
+    ) -> tuple[Array, Array]:
+        """The best few poses, climbed from the headers' own, from shifted ones and from all rotations."""
+        planar = own.grid.is_slice
+        centred = header.copy()
+        centred[:3, 3] = _centroid(other.at(spacing))
+        # A part of the anatomy lies off the centre of the whole.
+        offsets = [
+            share * axis for axis in np.diag(other.extent_mm)[planar:] for share in (-0.25, -0.12, 0.12, 0.25)
+        ]
+        turns = centred @ spread_rotations(_PLANAR_ROTATIONS if planar else _ROTATIONS, planar)
+        poses = [header, centred, *(scale_and_shift(shift=offset) @ centred for offset in offsets), *turns]
+        thinnest = int(np.argmin(np.where(own.grid.extended, own.extent_mm, np.inf)))
+        if own.extent_mm[thinnest] < 0.4 * own.extent_mm.max():  # a slab may lie at any height, too
+            for share in (-0.18, 0.18):
+                poses += list(
+                    turns @ scale_and_shift(shift=np.eye(3)[thinnest] * share * own.extent_mm.max())
+                )
+        samples = Samples.of(own.at(spacing), frame, _SEARCH_SAMPLES, self.rng)
+        matcher = Matcher(samples, other.at(spacing), "mi", _SEARCH_BINS)
+        basis = generators(min(self.dof, 7), planar, samples.table[:, :3])
+        found = improve(
+            matcher, np.array(poses), basis, step_mm=spacing, done_mm=spacing / 20, rounds=20, roam=True
+        )
+        evidence = _evidence(matcher, found)
+        turn = np.linalg.inv(header[:3, :3]) @ found[:, :3, :3]
+        cosines = (np.trace(turn, axis1=1, axis2=2) / np.cbrt(np.linalg.det(turn)) - 1) / 2
+        turned = cosines < math.cos(math.pi / 4)
+        kept = _distinct(found, evidence, samples, spacing, _FINALISTS)
+        kept = np.union1d(kept, [0, np.argmax(np.where(turned, -np.inf, evidence))])
+        return found[kept], turned[kept]
 
 
 def _volume(scan: Scan) -> float:
     return float(np.prod(scan.extent_mm[scan.grid.extended]))
 
 
-def _spacings(own: Scan, other: Scan) -> list[float]:
+def spacings_mm(own: Scan, other: Scan) -> list[float]:
+    """The pyramid's levels, coarsest first."""
     finest = max(own.grid.finest_mm, other.grid.finest_mm)
     across = _volume(own) ** (1 / own.grid.extended.sum()) / (
         _COARSEST_VOXELS * (1.5 if own.grid.is_slice else 1)
@@ -52,97 +116,6 @@ def _centroid(scan: Scan) -> Array:
     corners = values[tuple(scan.grid.corners().T)]
     weights = np.abs(values - np.median(corners)) * (1 if scan.valid is None else scan.valid) + 1e-9
     return scan.grid.to_world(np.indices(values.shape).reshape(3, -1) @ weights.ravel() / weights.sum())
-
-
-def frame_of(scan: Scan) -> Array:
-    """Orthonormal axes along the scan's own, at its centre. For a slice, axis 0 is its normal."""
-    axes, scales = np.linalg.qr(scan.grid.affine[:3, 2::-1])
-    frame = scale_and_shift(shift=scan.grid.to_world((np.array(scan.grid.shape) - 1) / 2))
-    frame[:3, :3] = (axes * np.sign(np.diag(scales)))[:, ::-1]
-    return frame
-
-
-def in_plane(matrix: Array, own: Scan, other: Scan) -> Array:
-    """For slices, `matrix` followed by the least motion that lays one plane on the other."""
-    if not own.grid.is_slice:
-        return matrix
-    plane, target = matrix @ frame_of(own), frame_of(other)
-    normal = np.cross(plane[:3, 1], plane[:3, 2])
-    normal /= np.linalg.norm(normal)
-    wanted = target[:3, 0] * (1 if target[:3, 0] @ normal >= 0 else -1)
-    skew = np.outer(wanted, normal) - np.outer(normal, wanted)
-    motion = np.eye(4)
-    motion[:3, :3] += skew + skew @ skew / (1 + normal @ wanted)
-    centre = plane[:3, 3]
-    motion[:3, 3] = centre - motion[:3, :3] @ centre + wanted * (wanted @ (target[:3, 3] - centre))
-    return motion @ matrix
-
-
-def _align(
-    own: Scan,
-    other: Scan,
-    dof: int,
-    metric: str,
-    start: Array | None,
-    rng: np.random.Generator,
-    halvings: int,
-) -> Array:
-    spacings, planar, frame = _spacings(own, other)[: halvings + 1], own.grid.is_slice, frame_of(own)
-    coarse = spacings[0]
-    if start is None:
-        frame[:3, 3] = _centroid(own.at(coarse))
-        poses, turned = _search(own, other, frame, coarse, dof, rng)
-    else:
-        poses, turned = (in_plane(start, own, other) @ frame)[None], np.zeros(1, bool)
-    for level, spacing in enumerate(track(spacings, "Aligning")):
-        count = (
-            _FINEST_SAMPLES if spacing == _spacings(own, other)[-1] else min(5000 * 3**level, _FINEST_SAMPLES)
-        )
-        samples = Samples.of(own.at(spacing), frame, count, rng)
-        bins = int(np.clip(math.sqrt(len(samples.table)) / 4, _SEARCH_BINS, _BINS))
-        matcher = Matcher(samples, other.at(spacing), metric, bins)
-        basis = generators(dof, planar, samples.table[:: 1 + count // 5000, :3])
-        last = spacing == spacings[-1]
-        if level == 0:
-            poses = improve(
-                matcher, poses, basis, step_mm=spacing, done_mm=spacing / 50, rounds=30, roam=True
-            )
-        done = spacing / (1000 if last else 100)
-        poses = improve(matcher, poses, basis, step_mm=spacing / 4, done_mm=done, rounds=60, roam=False)
-        if len(poses) > 1:
-            evidence = _evidence(matcher, poses) / np.where(turned, _CLEARLY_BETTER, 1)
-            kept = _distinct(poses, evidence, samples, spacing, 1 if level or last else 3)
-            kept = kept[evidence[kept] >= 0.8 * evidence.max()] if evidence.max() > 0 else kept[:1]
-            poses, turned = poses[kept], turned[kept]
-    return poses[0] @ np.linalg.inv(frame)
-
-
-def _search(
-    own: Scan, other: Scan, frame: Array, spacing: float, dof: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The best few poses, climbed from the headers' own, from shifted ones and from all rotations."""
-    planar = own.grid.is_slice
-    header = in_plane(np.eye(4), own, other) @ frame
-    centred = header.copy()
-    centred[:3, 3] = _centroid(other.at(spacing))
-    # A part of the anatomy lies off the centre of the whole.
-    offsets = [
-        sign * axis for axis in other.grid.affine[:3, :3].T * other.grid.shape for sign in (-1, -0.5, 0.5, 1)
-    ]
-    shifted = [scale_and_shift(shift=0.25 * offset) @ centred for offset in offsets[4 * planar :]]
-    rotations = centred @ spread_rotations(_PLANAR_ROTATIONS if planar else _ROTATIONS, planar)
-    poses = np.array([header, centred, *shifted, *rotations])
-    samples = Samples.of(own.at(spacing), frame, _SEARCH_SAMPLES, rng)
-    matcher = Matcher(samples, other.at(spacing), "mi", _SEARCH_BINS)
-    basis = generators(min(dof, 7), planar, samples.table[:, :3])
-    poses = improve(matcher, poses, basis, step_mm=spacing, done_mm=spacing / 20, rounds=20, roam=True)
-    evidence = _evidence(matcher, poses)
-    # The cosine of the angle from the headers' orientation.
-    turn = np.linalg.inv(header[:3, :3]) @ poses[:, :3, :3]
-    turned = (np.trace(turn, axis1=1, axis2=2) / np.cbrt(np.linalg.det(turn)) - 1) / 2 < math.cos(math.pi / 4)
-    kept = _distinct(poses, evidence, samples, spacing, _FINALISTS)
-    kept = np.union1d(kept, [0, np.argmax(np.where(turned, -np.inf, evidence))])
-    return poses[kept], turned[kept]
 
 
 def _evidence(matcher: Matcher, poses: Array) -> Array:

@@ -1,0 +1,78 @@
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+from types import SimpleNamespace
+
+import jsonschema
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mvatools as mva
+from mvatools.cli import app
+
+settings.register_profile(
+    "quick", max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+SCHEMA = json.loads(files("mvatools").joinpath("report.schema.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def head():
+    """A 3 mm head, its scans, and a second person."""
+    first, second = (mva.brain_phantom(spacing_mm=3, seed=seed) for seed in (1, 2))
+    return SimpleNamespace(
+        labels=first.labels,
+        fractions=first.fractions,
+        mask=first.mask,
+        t1=mva.simulate_mri(first.fractions, seed=1).image,
+        t2=mva.simulate_mri(first.fractions, contrast="t2", seed=2).image,
+        other_labels=second.labels,
+        other_t1=mva.simulate_mri(second.fractions, seed=3).image,
+    )
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("MVA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public test data is absent")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Run a command line in an empty folder, and check its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        words = line.split() if isinstance(line, str) else list(map(str, line))
+        capfd.readouterr()
+        found = app.run(words)
+        mva.set_threads(None)
+        streams = capfd.readouterr()
+        assert found == status, streams.err
+        return streams
+
+    return run
+
+
+@pytest.fixture
+def scans(cli, head):
+    """The head's files in the folder that `cli` runs in."""
+    names = {"t1": head.t1, "t2": head.t2, "atlas": head.other_t1, "brain": head.mask, "head": head.labels}
+    for name, image in names.items():
+        mva.write(f"{name}.nii.gz", image)
+
+
+@pytest.fixture
+def report():
+    """Read a report as strict JSON, and check it against the schema."""
+
+    def read(path):
+        found = json.loads(Path(path).read_text(), parse_constant=pytest.fail)
+        jsonschema.validate(found, SCHEMA)
+        return found
+
+    return read

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from helpers import image
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import fft, ndimage
+from scipy.stats import rice
+
+import mvatools as mva
+from mvatools.filters import dct
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return mva.simulate_mri(mva.brain_phantom(spacing_mm=1.5).fractions, noise_percent=0).image
+
+
+def with_noise(source, sd, rician=True):
+    real, imaginary = np.random.default_rng(0).normal(0, sd, (2, *source.data.shape))
+    return source.with_data(np.hypot(source.data + real, imaginary) if rician else source.data + real)
+
+
+def error(found, truth):
+    return np.sqrt(np.mean((found.data - truth.data)[truth.data > 200] ** 2))
+
+
+@pytest.mark.parametrize("rician", [True, False])
+@pytest.mark.parametrize("sd", [30, 90])
+def test_noise_is_measured_and_mostly_removed(sd, rician, clean):
+    noisy = with_noise(clean, sd, rician)
+    result = mva.denoise(noisy)
+    assert result.noise == ("rician" if rician else "gaussian")
+    assert result.noise_sd == pytest.approx(sd, rel=0.1)
+    assert error(result.image, clean) < 0.55 * sd
+    assert error(mva.denoise(noisy, method="perona-malik").image, clean) < 0.75 * sd
+
+
+def test_rician_bias_is_removed():
+    noisy = image(rice.rvs(2, scale=10, size=(40, 40, 40), random_state=0))
+    assert noisy.data.mean() > 22.5
+    assert mva.denoise(noisy).image.data.mean() == pytest.approx(20, abs=0.6)
+
+
+def test_a_clean_scan_is_left_nearly_alone(clean):
+    assert mva.compare(clean, mva.denoise(clean).image).psnr_db > 50
+
+
+def test_zeroed_background_nan_and_unmasked_voxels_keep_their_values(clean):
+    noisy = with_noise(clean, 30).data * (clean.data > 0)
+    noisy[60, 70, 60:63] = np.nan
+    result = mva.denoise(clean.with_data(noisy))
+    assert result.noise_sd == pytest.approx(30, rel=0.1)
+    assert (
+        np.array_equal(np.isnan(result.image.data), np.isnan(noisy))
+        and not result.image.data[noisy == 0].any()
+    )
+    half = np.indices(noisy.shape)[0] < 50
+    masked = mva.denoise(clean.with_data(noisy), mask=clean.with_data(half)).image.data
+    np.testing.assert_array_equal(masked[~half], noisy.astype(np.float32)[~half])
+
+
+def test_a_series_is_cleaned_volume_by_volume(head):
+    series = mva.Image(np.stack([head.t1.data, head.t2.data], 3), head.t1.grid, volume_step=2)
+    result = mva.denoise(series).image
+    assert np.array_equal(result.data[..., 0], mva.denoise(head.t1).image.data) and result.volume_step == 2
+
+
+@pytest.mark.parametrize("method", ["nlm", "perona-malik"])
+def test_a_2d_step_keeps_its_height(method):
+    step = np.repeat([[0.0, 1.0]], 64, 1).repeat(128, 0)
+    found = mva.denoise(with_noise(image(step), 0.15, False), method=method).image.data
+    assert found[:, 10:50].std() < 0.04 and np.mean(found[:, 64] - found[:, 63]) > 0.9
+
+
+def test_gaussian_scale_is_in_millimetres():
+    values = np.random.default_rng(0).normal(size=(20, 20, 20))
+    expected = ndimage.gaussian_filter(values, (3, 1.5, 1), mode="nearest")
+    assert np.allclose(
+        mva.denoise(image(values, (1, 2, 3)), method="gaussian", scale_mm=3).image.data, expected, atol=1e-3
+    )
+
+
+@given(
+    st.tuples(st.integers(1, 7), st.integers(1, 7), st.integers(1, 70)),
+    st.sampled_from(["nlm", "perona-malik"]),
+)
+def test_any_shape_gives_finite_values(shape, method):
+    found = mva.denoise(
+        image(np.random.default_rng(0).normal(size=shape)), method=method, noise_sd=1
+    ).image.data
+    assert np.abs(found).max() < 5
+
+
+def test_dct_shrinkage_matches_a_plain_version():
+    noisy = np.random.default_rng(0).normal(3, 2, (6, 5, 70)).astype(np.float32)
+    padded = np.pad(noisy, [(2, 2), (2, 3), (3, 3)], "reflect")
+    total, weight = np.zeros((2, *padded.shape))
+    for i, j, k in np.ndindex(4, 4, 73):
+        block = np.s_[2 * i : 2 * i + 4, 2 * j : 2 * j + 4, k : k + 4]
+        coefficients = fft.dctn(padded[block], norm="ortho")
+        kept = np.abs(coefficients) > 2.7
+        kept[0, 0, 0] = True
+        total[block] += fft.idctn(coefficients * kept, norm="ortho") / (1 + kept.sum())
+        weight[block] += 1 / (1 + kept.sum())
+    assert np.allclose(dct.shrink(noisy), (total / weight)[2:-2, 2:-3, 3:-3], atol=1e-4)

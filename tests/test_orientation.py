@@ -1,0 +1,117 @@
+"""However a scan is stored, and however its header is turned, the result is the same in the world."""
+
+import itertools
+
+import numpy as np
+import pytest
+from helpers import moved, pose, smooth_warp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mvatools as mva
+
+ORDERS = [
+    "".join(codes)
+    for pairs in itertools.permutations(["LR", "PA", "IS"])
+    for codes in itertools.product(*pairs)
+]
+triples = lambda limit: st.tuples(*[st.integers(-limit, limit)] * 3)  # noqa: E731
+SLANT = np.diag([1, 1.1, 1.4, 1])  # anisotropic voxels, so that a swapped spacing shows
+OFFSET = pose([4, -6, 9], [5, 3, -4])
+
+
+class Storage:
+    """Stores each image it is given in the next axis order, under one turned header."""
+
+    def __init__(self, orders, turn):
+        self.orders, self.turn = itertools.cycle(orders), turn
+
+    def __call__(self, source, first=None):
+        source = moved(source, SLANT if first is None else first @ SLANT)
+        return moved(mva.reorient(source, next(self.orders)), self.turn)
+
+    def back(self, result):
+        return mva.reorient(moved(result, np.linalg.inv(self.turn)), "RAS").data
+
+    def vectors(self, warp):
+        return self.back(mva.Image(warp.displacement @ self.turn[:3, :3], warp.grid))
+
+    def warp(self, source):
+        turned = self(mva.Image(source.displacement @ self.turn[:3, :3].T, source.grid))
+        return mva.Warp(turned.data, turned.grid)
+
+
+def em_segment(head, store):
+    result = mva.em_segment([store(head.t1), store(head.t2)], mask=store(head.mask), contrast="t1")
+    return {"labels": store.back(result.labels), "image": store.back(result.corrected())}
+
+
+def rigid(head, store):
+    result = mva.rigid(store(head.t1), store(head.t2, OFFSET))
+    matrix = np.linalg.inv(store.turn) @ result.transform.matrix @ store.turn
+    corners = head.t1.grid.to_world(head.t1.grid.corners())
+    return {"image": store.back(result.image), "mm": mva.Linear(matrix).map(corners)}
+
+
+def deformable(method, **settings):
+    def case(head, store):
+        result = getattr(mva, method)(store(head.t1), store(head.other_t1, OFFSET), **settings)
+        return {"image": store.back(result.image), "mm": store.vectors(result.warp)}
+
+    return case
+
+
+def apply(head, store):
+    warp = store.warp(smooth_warp(head.t1.grid, 3))
+    image, labels = (mva.apply(store(each, OFFSET), warp).image for each in (head.t1, head.labels))
+    return {"image": store.back(image), "labels": store.back(labels)}
+
+
+def tumour(head, store):
+    point = mva.Linear(store.turn).map([25, -25, 30])
+    return {"image": store.back(mva.tumour(store(head.labels), point=point, days=200).density)}
+
+
+def compare(head, store):
+    scores = mva.compare(store(head.labels), store(head.other_labels)).labels
+    return {"mm": np.array([[each.hd95_mm, each.mean_surface_mm, 100 * each.dice] for each in scores])}
+
+
+def denoise(method):
+    return lambda head, store: {"image": store.back(mva.denoise(store(head.t1), method=method).image)}
+
+
+CASES = {
+    "nlm": denoise("nlm"),
+    "perona-malik": denoise("perona-malik"),
+    "em-segment": em_segment,
+    "chanvese": lambda head, store: {"labels": store.back(mva.chanvese(store(head.t2)).mask)},
+    "rigid": rigid,
+    "demons": deformable("demons"),
+    "demons from the headers": deformable("demons", init="identity"),
+    "apply": apply,
+    "jacobian": lambda head, store: {
+        "image": store.back(mva.jacobian(store.warp(smooth_warp(head.t1.grid, 3))))
+    },
+    "tumour": tumour,
+    "simulate": lambda head, store: {"image": store.back(mva.simulate_mri(store(head.labels)).image)},
+    "compare": compare,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*another axis order")
+@pytest.mark.parametrize("name", CASES)
+def test_result_is_the_same_in_world_space(name, head):
+    expected = CASES[name](head, Storage(["RAS"], np.eye(4)))
+
+    @settings(max_examples=5)
+    @given(st.lists(st.sampled_from(ORDERS), min_size=3, max_size=3), triples(180), triples(200))
+    def check(orders, degrees, shift):
+        for kind, found in CASES[name](head, Storage(orders, pose(degrees, shift))).items():
+            if kind == "labels":
+                assert np.mean((found == expected[kind])[expected[kind] > 0]) >= 0.999
+            else:
+                limit = 0.05 * 3 if kind == "mm" else 1e-3 * np.ptp(expected[kind])
+                assert np.abs(found - expected[kind]).max() <= limit
+
+    check()

@@ -1,0 +1,73 @@
+"""Default settings on real scans. These skip where the public data is absent."""
+
+import numpy as np
+import pytest
+
+import mvatools as mva
+
+READABLE = (
+    "ge_anatomical generic_implicit generic_nonsquare hitachi_oblique philips_classic pet_slice_rescale"
+)
+COMPRESSED = "jpeg_lossless jpeg_ls jpeg2000 rle"
+
+
+@pytest.mark.parametrize("name", f"{READABLE} {COMPRESSED}".split())
+def test_dicom_agrees_with_its_reference(name, data):
+    reference = mva.read(data / f"dicom/{name}.nii.gz")
+    found = mva.reorient(mva.read(data / "dicom" / name), reference.grid.orientation)
+    assert found.grid.matches(reference.grid) and np.allclose(found.data, reference.data, atol=1e-4)
+
+
+def test_brainweb_pipeline(data):
+    t1, mask, truth = (
+        mva.read(data / f"brain/brainweb/2mm_{name}.nii.gz") for name in ("t1", "mask", "truth")
+    )
+    tissue = mva.em_segment(mva.denoise(t1).image, mask=mask, contrast="t1").labels
+    assert mva.compare(truth, tissue).mean_dice > 0.9
+    result = mva.tumour(tissue, point=(25, -10, 30))
+    assert result.course[-1].visible_ml > 10 and not result.density.data[tissue.data < 2].any()
+    with pytest.raises(mva.InputError, match="whole head"):
+        mva.em_segment(t1, contrast="t1")
+
+
+@pytest.mark.parametrize("name", ["ibsr/01", "ibsr/16", "oasis/1128"])
+def test_the_bias_field_does_not_swallow_anatomy(name, data):
+    scan, truth = (mva.read(data / f"brain/{name}_{kind}.nii.gz") for kind in ("t1", "tissue"))
+    scores = mva.compare(truth, mva.em_segment(scan, contrast="t1").labels, mask=truth).labels
+    assert min(scores[1].dice, scores[2].dice) > 0.8
+
+
+def test_real_pd_and_t1_align_the_same_both_ways(data):
+    t1, pd = (mva.read(data / f"brain/multimodal/chris_{name}.nii.gz") for name in ("t1", "PD"))
+    forward, backward = mva.rigid(t1, pd), mva.rigid(pd, t1)
+    assert forward.similarity_after > 1.5 * forward.similarity_before
+    assert mva.compare(forward.transform, backward.transform.inverse(), mask=t1).mean_error_mm < 0.3
+
+
+def test_itk_slices(data):
+    fixed, moving = (
+        mva.read(data / f"brain/brainweb/slices/Brain{name}.png")
+        for name in ("T1SliceBorder20", "ProtonDensitySliceShifted13x17y")
+    )
+    assert mva.rigid(fixed, moving).translation_mm == pytest.approx([-13, -17, 0], abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:Only one")
+def test_oasis_labels_transfer(data):
+    fixed, moving, truth, labels = (
+        mva.read(data / f"brain/oasis/{number}_{kind}.nii.gz")
+        for kind in ("t1", "labels")
+        for number in (1008, 1009)
+    )
+    result = mva.demons(fixed, moving)
+    assert mva.compare(truth, mva.apply(labels, result.warp).image).mean_dice > 0.64
+    assert result.folded_fraction == 0
+
+
+def test_tooth_axis_is_found_and_is_the_sharpest(data):
+    sinogram = mva.read(data / "tomo/tooth.h5")
+    result = mva.fbp(sinogram)
+    assert result.centre == pytest.approx(296, abs=1)
+    # A wrong axis smears edges into arcs, with negative lobes.
+    negative = lambda found: -found.image.data.clip(max=0).sum()  # noqa: E731
+    assert negative(result) < min(negative(mva.fbp(sinogram, centre=result.centre + off)) for off in (-3, 3))
