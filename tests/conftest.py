@@ -76,3 +76,22 @@ def report():
         return found
 
     return read
+
+
+@pytest.fixture(scope="session")
+def example_inputs(head):
+    section = mva.shepp_logan(size=160)
+    return {
+        "section.nii.gz": section,
+        "sinogram.nii.gz": mva.project(section),
+        "tissue.nii.gz": mva.em_segment(head.t1, mask=head.mask, contrast="t1").labels,
+        "atlas_labels.nii.gz": head.other_labels,
+        "atlas_in_t1_warp.nii.gz": mva.demons(head.t1, head.other_t1).warp,
+    }
+
+
+@pytest.fixture
+def example_files(scans, example_inputs):
+    """Every file that the examples in the help and the manual start from."""
+    for name, content in example_inputs.items():
+        mva.write(name, content)

@@ -16,22 +16,8 @@ ROOT = Path(__file__).parents[1]
 each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
 
 
-@pytest.fixture(scope="module")
-def example_inputs(head):
-    section = mva.shepp_logan(size=160)
-    return {
-        "section.nii.gz": section,
-        "sinogram.nii.gz": mva.project(section),
-        "tissue.nii.gz": mva.em_segment(head.t1, mask=head.mask, contrast="t1").labels,
-        "atlas_labels.nii.gz": head.other_labels,
-        "atlas_in_t1_warp.nii.gz": mva.demons(head.t1, head.other_t1).warp,
-    }
-
-
 @each_command
-def test_example_runs_and_gives_the_same_bytes_on_any_threads(command, cli, scans, example_inputs, report):
-    for name, content in example_inputs.items():
-        mva.write(name, content)
+def test_example_runs_and_gives_the_same_bytes_on_any_threads(command, cli, example_files, report):
     line = command.example.removeprefix("mva ") + " --report r.json --quiet" + " --qc qc.png" * command.draws
     reports = []
     for threads in (1, 3):

@@ -42,7 +42,7 @@ def test_rician_bias_is_removed():
 
 
 def test_a_clean_scan_is_left_nearly_alone(clean):
-    assert mva.compare(clean, mva.denoise(clean).image).psnr_db > 50
+    assert error(mva.denoise(clean).image, clean) < 2
 
 
 def test_zeroed_background_nan_and_unmasked_voxels_keep_their_values(clean):

@@ -7,7 +7,7 @@ import mvatools as mva
 
 @pytest.fixture(scope="module")
 def brain():
-    return mva.brain_phantom(spacing_mm=2, seed=4)
+    return mva.brain_phantom(spacing_mm=1.5, seed=4)
 
 
 def score(brain, result):
@@ -18,12 +18,11 @@ def score(brain, result):
 def test_tissues_are_named_and_measured(contrast, brain):
     scan = mva.simulate_mri(brain.fractions, contrast=contrast, noise_percent=1.5)
     result = mva.em_segment(scan.image, mask=brain.mask, contrast=contrast)
-    assert score(brain, result) > (0.8 if contrast == "flair" else 0.93)
+    assert score(brain, result) > 0.94
     true_ml = (brain.fractions.data[brain.mask.data > 0].sum(axis=0, dtype=float) * scan.image.grid.voxel_ml)[
         1:3
     ]
-    if contrast != "flair":  # there, grey matter mixed with CSF looks like white matter
-        assert [each.volume_ml for each in result.classes[1:]] == pytest.approx(true_ml, rel=0.04)
+    assert [each.volume_ml for each in result.classes[1:]] == pytest.approx(true_ml, rel=0.05)
     for maps in (result.probabilities(), result.fractions()):
         assert np.allclose(maps.data.sum(axis=3), brain.mask.data, atol=1e-4)
     assert np.array_equal(
@@ -85,8 +84,9 @@ def test_nan_and_wild_voxels_do_not_disturb_the_rest(head):
 
 
 def test_an_empty_class_fails_the_check():
-    with pytest.raises(mva.ResultError, match="No voxels"):
-        mva.em_segment(image(np.repeat([[5.0, 9.0]], 20, 1).repeat(40, 0)), classes=3)
+    steps = image(np.repeat([[5.0, 9.0]], 20, 1).repeat(40, 0))
+    with pytest.raises(mva.ResultError, match="Hardly any"):
+        mva.em_segment(steps, mask=steps, classes=3)
 
 
 def shape(size, dimensions):
@@ -109,6 +109,11 @@ def test_chanvese_in_heavy_noise(size, dimensions):
     result = mva.chanvese(image(values))
     assert dice(result.mask.data, truth) > 0.97
     assert (result.inside_mean, result.outside_mean) == pytest.approx((1050, 1000), abs=2.5)
+
+
+def test_chanvese_finds_a_small_object():
+    truth = np.linalg.norm(np.indices((100, 100, 100)) - 30, axis=0) < 7
+    assert dice(mva.chanvese(image(noisy(truth))).mask.data, truth) > 0.9
 
 
 def test_chanvese_keeps_single_pixel_lines_when_clean():

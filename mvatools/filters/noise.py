@@ -19,7 +19,7 @@ def noise_model(volume: Array) -> Literal["rician", "gaussian"]:
 
 
 def noise_sd(volume: Array, usable: Array | None = None, *, rician: bool = False) -> float:
-    """Estimate the noise from the finest diagonal Haar detail, in the flatter half of the object.
+    """Estimate the noise from the finest diagonal Haar detail, in the flat parts of the object.
 
     Only 2x2x2 blocks whose voxels are all `usable` count. A clean image gives 0.
     """
@@ -36,9 +36,12 @@ def noise_sd(volume: Array, usable: Array | None = None, *, rician: bool = False
     # Every band's noise is independent of the others', so choosing blocks by these biases nothing.
     chosen = means >= min(means.mean(), means.max())
     structure = np.square(bands[:, 1:-1]).sum(axis=1)
-    chosen &= structure <= np.median(structure[chosen])
-    detail = np.abs(bands[chosen, -1])
-    sd = _MAD_TO_SD * float(np.median(detail))
+    flattest, limit = np.percentile(structure[chosen], [10, 50])
+    for _ in range(3):  # narrow down to blocks that vary no more than noise would
+        chosen &= structure <= limit
+        detail = np.abs(bands[chosen, -1])
+        sd = _MAD_TO_SD * float(np.median(detail))
+        limit = max(flattest, 1.2 * (len(haar) - 2) * sd**2)
     if sd <= 1e-6 * float(np.abs(means).max()):
         return 0.0
     for _ in range(3):  # unlike the median, this is not coarse on whole-number data

@@ -23,6 +23,7 @@ from mvatools.transforms.regrid import mask_on_grid
 # The length penalty in noise deviations, by the number of finely sampled axes.
 _WEIGHT_BY_AXES = ([1, 2, 3], [2.0, 0.85, 0.3])
 _ITERATIONS = 20
+_LEAST_CONTRAST = 0.25  # between the smoothed phases, in noise deviations
 # Under heavy noise, a slight blur first lets a lighter penalty do, which spares thin parts.
 _BLUR_VOXELS, _HEAVY_NOISE = 0.6, 0.4
 
@@ -85,7 +86,11 @@ def chanvese(
         inner, outer = _means(values, start)
         foreground = foreground or ("bright" if inner >= outer else "dark")
         level = (inner + outer) / 2 if levels.min() < (inner + outer) / 2 < levels.max() else level
-    level, bright, dark = _settle(values, levels, level)
+    # If the first split only halves the noise, the object may be a small one at either end.
+    for trial in (level, 0.6 * levels.max(), 0.6 * levels.min()):
+        level, bright, dark = _settle(values, levels, float(trial))
+        if distinct := np.subtract(*_means(levels, levels > level)) > _LEAST_CONTRAST * sd:
+            break
 
     inside = (smooth <= level if foreground == "dark" else smooth > level) & region[box]
     result = np.zeros(whole.shape, np.uint8)
@@ -102,7 +107,7 @@ def chanvese(
         sd * unit,
         length_weight * unit**2,
     )
-    if not bright > dark or np.subtract(*_means(levels, levels > level)) < 0.08 * sd:
+    if not distinct:
         raise ResultError(
             "The image has one phase only. Lower --smoothness, or narrow it with --mask.", found
         )

@@ -55,6 +55,7 @@ def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
     layers = np.rint(ndimage.distance_transform_edt(solid, spacing) / max(_HEAD_SPACING_MM, grid.finest_mm))
     deepest = min(layers.max() / 2, 1.5 * _SKULL_DEPTH_MM / max(_HEAD_SPACING_MM, grid.finest_mm))
     values = resize(volume, shape)
+    values = values - min(np.median(values[~solid]), values[solid].min())
     profile = np.array(
         [np.median(values[layers == layer]) for layer in np.unique(layers)[1:] if layer <= deepest]
     )

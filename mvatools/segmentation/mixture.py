@@ -4,19 +4,23 @@ Arrays hold one column a voxel. Intensities are scaled to be near 1.
 """
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from mvatools.core.grid import Array
+from mvatools.core.intensity import subsample
 from mvatools.core.messages import track
 from mvatools.segmentation.bias import BiasModel
 
 _MIXED_STEPS = 6
-_MOST_ROUNDS = 100
+_MOST_ROUNDS = 60
+_TRIAL_SAMPLES, _TRIAL_ROUNDS = 5000, 40
 _SETTLED = 2e-5
 _LEAST_SD = 0.005  # of the spread of all the data
 _OUTLIER_SHARE = 1e-3
+_EVENNESS = 0.005
 _POOLING = 0.4  # how far each covariance is drawn towards their mean, so that no class swallows another
 
 
@@ -53,7 +57,7 @@ def _powers(values: Array) -> Array:
     return np.concatenate([np.ones_like(values[:1]), values, products])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fit:
     mixture: Mixture
     bias: Array | None  # (channels, terms)
@@ -64,15 +68,36 @@ def fit_mixture(values: Array, chain: list[int], bias: BiasModel | None, voxels:
     """Fit tissues, numbered by rising first channel, to `values` of shape (channels, N).
 
     Neighbours in `chain` share voxels. `voxels` are the samples' indices, for the bias field.
+    EM finds a local optimum, so it is tried from several starts on a few of the samples.
     """
-    mixture = _initial(values, chain)
+    few = subsample(np.arange(values.shape[1]), _TRIAL_SAMPLES)
+    trials = []
+    for mixture in _starts(values[:, few], chain):
+        trials.append(Fit(mixture, None if bias is None else np.zeros((len(values), len(bias.penalty))), []))
+        _climb(trials[-1], values[:, few], bias, tuple(index[few] for index in voxels), _TRIAL_ROUNDS)
+    best = max(trials, key=_merit)
+    best.log_likelihood = []
+    _climb(best, values, bias, voxels, _MOST_ROUNDS)
+    return best
+
+
+def _merit(fit: Fit) -> float:
+    """The likelihood, with a slight preference for even classes, to settle near ties in heavy noise."""
+    return fit.log_likelihood[-1] + _EVENNESS * float(np.log(fit.mixture.owners @ fit.mixture.weights).sum())
+
+
+def _climb(fit: Fit, values: Array, bias: BiasModel | None, voxels: tuple[Array, ...], rounds: int) -> None:
+    mixture, history = fit.mixture, fit.log_likelihood
     spread = np.maximum(np.ptp(np.percentile(values, [0.5, 99.5], axis=1), axis=0), 1e-3)
     floor, outlier = np.diag((_LEAST_SD * spread) ** 2), np.float32(_OUTLIER_SHARE / spread.prod())
     mixture.covariances += floor
-    design = None if bias is None else bias.design(voxels)
-    coefficients = None if design is None else np.zeros((len(values), len(design)))
-    corrected, history = values, []
-    for _ in track(range(_MOST_ROUNDS), "Fitting tissues"):
+    design = np.empty((0, 1)) if bias is None else bias.design(voxels)
+    middle = design.mean(axis=1, dtype=np.float64)
+    for _ in track(range(rounds), "Fitting tissues"):
+        corrected = values
+        if fit.bias is not None:
+            fit.bias[:, 0] -= fit.bias @ middle  # a geometric mean of 1 leaves the likelihood's Jacobian at 1
+            corrected = values * np.exp(-fit.bias.astype(np.float32) @ design)
         shares = np.exp(mixture.log_densities(corrected).clip(min=-60))
         total = shares.sum(axis=0) + outlier
         shares /= total
@@ -80,35 +105,40 @@ def fit_mixture(values: Array, chain: list[int], bias: BiasModel | None, voxels:
         if len(history) > 5 and abs(history[-1] - history[-2]) < _SETTLED:
             break
         _update(mixture, shares, corrected, floor)
-        if bias is not None and design is not None and coefficients is not None:
-            coefficients += _bias_step(mixture, shares, corrected, design, bias.penalty, coefficients)
-            # A field of geometric mean 1 leaves the likelihood's Jacobian term at 0.
-            coefficients[:, 0] -= coefficients @ design.mean(axis=1, dtype=np.float64)
-            corrected = values * np.exp(-coefficients.astype(np.float32) @ design)
-    return Fit(mixture, coefficients, history)
+        if bias is not None and fit.bias is not None:
+            fit.bias += _bias_step(mixture, shares, corrected, design, bias.penalty, fit.bias)
 
 
-def _initial(values: Array, chain: list[int]) -> Mixture:
-    """k-means from evenly spaced levels of the first channel."""
+def _starts(values: Array, chain: list[int]) -> Iterator[Mixture]:
+    """Classes of equal range, refined by k-means; then a small class at either end, as CSF is."""
     count = len(chain)
-    low, high = np.percentile(values[:, :20_000], [0.5, 99.5], axis=1)[..., None]
-    clipped = values[:, :: 1 + values.shape[1] // 20_000].clip(low, high)
+    low, high = np.percentile(values, [0.5, 99.5], axis=1)[..., None]
+    clipped = values.clip(low, high)
     scaled = (clipped - low) / np.maximum(high - low, 1e-9)
-    labels = np.minimum(scaled[0] * count, count - 1).astype(int)
-    for _ in range(15):
-        members = np.eye(count)[labels]
-        sizes = members.sum(axis=0)
-        centres = np.where(sizes, scaled @ members / np.maximum(sizes, 1), (np.arange(count) + 0.5) / count)
-        labels = np.square(scaled[:, None] - centres[..., None]).sum(axis=0).argmin(axis=0)
-    means = (low + centres * (high - low)).T
-    scatter = np.atleast_2d(np.cov(clipped - means[labels].T))
+    even = (np.arange(count) + 0.5) / count
     pure = np.eye(count)
     steps = (np.arange(_MIXED_STEPS) + 0.5) / _MIXED_STEPS
     mixed = [(1 - step) * pure[a] + step * pure[b] for a, b in itertools.pairwise(chain) for step in steps]
     weights = np.r_[np.full(count, 0.7 / count), np.full(len(mixed), 0.3 / len(mixed))]
-    return Mixture(
-        np.vstack([pure, mixed]), weights, means[means[:, 0].argsort()], np.tile(scatter, (count, 1, 1))
-    )
+    uneven = np.r_[0.03, 0.15 + 0.85 * (np.arange(count - 1) + 0.5) / (count - 1)]
+    for levels, rounds in (
+        (even, 15),
+        (np.quantile(scaled[0], uneven), 0),
+        (np.quantile(scaled[0], 1 - uneven[::-1]), 0),
+    ):
+        labels = np.abs(scaled[0] - levels[:, None]).argmin(axis=0)
+        for remaining in range(rounds, -1, -1):
+            sizes = pure[labels].sum(axis=0)
+            centres = np.where(sizes, scaled @ pure[labels] / np.maximum(sizes, 1), even)
+            if remaining:
+                labels = np.square(scaled[:, None] - centres[..., None]).sum(axis=0).argmin(axis=0)
+        if not rounds:
+            centres[0] = np.where(sizes, levels, even)
+        means = (low + centres * (high - low)).T
+        scatter = np.atleast_2d(np.cov(clipped - means[labels].T))
+        yield Mixture(
+            np.vstack([pure, mixed]), weights, means[means[:, 0].argsort()], np.tile(scatter, (count, 1, 1))
+        )
 
 
 def _update(mixture: Mixture, shares: Array, values: Array, floor: Array) -> None:

@@ -26,7 +26,7 @@ MAX_CLASSES, MAX_CHANNELS = 12, 8
 _RANKS = {"t1": [0, 1, 2], "t2": [2, 1, 0], "pd": [2, 1, 0], "flair": [0, 2, 1]}
 _SAMPLES = 60_000
 _CHUNK = 16_384
-_LEAST_CLASS_SHARE = 1e-4
+_LEAST_CLASS_SHARE, _LEAST_MATTER_SHARE = 1e-4, 0.03
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,14 @@ def em_segment(
         lambda: Image(stack_volumes([corrected(channel) for channel in range(len(volumes))]), grid),
         lambda: Image(stack_volumes([bias_field(channel) for channel in range(len(volumes))]), grid),
     )
-    if counts.min() <= _LEAST_CLASS_SHARE * counts.sum():
+    least = (
+        np.where(np.isin(names, BRAIN_TISSUES[1:]), _LEAST_MATTER_SHARE, _LEAST_CLASS_SHARE) * counts.sum()
+    )
+    if (counts <= least).any():
         raise ResultError(
-            f"No voxels belong to {names[counts.argmin()]}. Check the mask, or use fewer --classes.", result
+            f"Hardly any voxel belongs to {names[np.argmin(counts / least)]}. "
+            "Check the mask and --contrast, denoise first, or use fewer --classes.",
+            result,
         )
     return result
 
