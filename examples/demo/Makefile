@@ -45,12 +45,12 @@ $(OUT)/em-segment.nii.gz: $(OUT)/denoise.nii.gz
 $(OUT)/scores/em-segment.json: $(OUT)/head1.nii.gz $(OUT)/em-segment.nii.gz
 	$(MVA) compare $^ --mask $(OUT)/brain1.nii.gz --report $@ > /dev/null
 
-# Within the brain, the bright phase of a T2 scan is the CSF, which is label 1 of the head.
+# A two-phase image in heavy noise: the brain mask, scanned as if it were all white matter.
 $(OUT)/chanvese.nii.gz: $(OUT)/head1.nii.gz
-	$(MVA) simulate mri $(OUT)/fractions1.nii.gz --contrast t2 --noise-percent 12 -o - \
-	    | $(MVA) chanvese - --mask $(OUT)/brain1.nii.gz -o $@ --qc $(OUT)/chanvese.png
-$(OUT)/scores/chanvese.json: $(OUT)/head1.nii.gz $(OUT)/chanvese.nii.gz
-	$(MVA) compare $^ --mask $(OUT)/brain1.nii.gz --report $@ > /dev/null 2>&1
+	$(MVA) simulate mri $(OUT)/brain1.nii.gz --tissues 3,2,1 --noise-percent 50 -o - \
+	    | $(MVA) chanvese - -o $@ --qc $(OUT)/chanvese.png
+$(OUT)/scores/chanvese.json: $(OUT)/chanvese.nii.gz
+	$(MVA) compare $(OUT)/brain1.nii.gz $< --report $@ > /dev/null
 
 $(OUT)/rigid.nii.gz: $(OUT)/scan1.nii.gz $(OUT)/turned_t2.nii.gz
 	$(MVA) rigid $^ -o $@ --qc $(OUT)/rigid.png

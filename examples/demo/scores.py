@@ -9,7 +9,7 @@ SCORES = [
     ("fbp", "correlation with the phantom", ["correlation"], (0.99, 1)),
     ("denoise", "PSNR in the brain, dB", ["psnr_db"], (27, 99)),
     ("em-segment", "mean Dice of three tissues", ["mean_dice"], (0.9, 1)),
-    ("chanvese", "Dice of the CSF", ["labels", 0, "dice"], (0.85, 1)),
+    ("chanvese", "Dice of the noisy shape", ["mean_dice"], (0.97, 1)),
     ("rigid", "mean error, mm", ["mean_error_mm"], (0, 0.15)),
     ("demons", "mean Dice of another head's labels", ["mean_dice"], (0.8, 1)),
     ("tumour", "correlation with growth in the true tissue", ["correlation"], (0.98, 1)),

@@ -89,7 +89,9 @@ def chanvese(
     # If the first split only halves the noise, the object may be a small one at either end.
     for trial in (level, 0.6 * levels.max(), 0.6 * levels.min()):
         level, bright, dark = _settle(values, levels, float(trial))
-        if distinct := np.subtract(*_means(levels, levels > level)) > _LEAST_CONTRAST * sd:
+        above = levels > level
+        smaller = min(np.count_nonzero(above), np.count_nonzero(~above))
+        if distinct := np.subtract(*_means(levels, above)) > max(_LEAST_CONTRAST, 5 / (smaller + 1) ** 0.5) * sd:
             break
 
     inside = (smooth <= level if foreground == "dark" else smooth > level) & region[box]
