@@ -27,7 +27,7 @@ def denoise(
     scale: Annotated[
         float | None,
         typer.Option(
-            metavar="MM", help="The sigma of gaussian (default 1 voxel) or perona-malik (2 voxels)."
+            metavar="MM", help="The sigma of gaussian (default 1 voxel) or perona-malik (1.5; 3 in 2D)."
         ),
     ] = None,
     mask: Annotated[Source | None, Reads("Clean only here, and keep the rest.", ("--mask",))] = None,

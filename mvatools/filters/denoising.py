@@ -19,10 +19,10 @@ from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import finite_values, gaussian
 from mvatools.transforms.regrid import mask_on_grid
 
-_DEFAULT_SCALE_VOXELS = {"gaussian": 1.0, "perona-malik": 2.0}
+_DEFAULT_SCALE_VOXELS = {"gaussian": (1.0, 1.0), "perona-malik": (1.5, 3.0)}  # in 3D, in 2D
 _MOST_SCALE_VOXELS = 50
-_LIKENESS = 0.55  # in noise deviations
-_EDGE = 0.7
+_LIKENESS = 0.7  # in noise deviations
+_EDGE = 1.1
 _MARGIN_VOXELS = 6
 
 
@@ -57,7 +57,7 @@ def denoise(
     if image.labels is not None:
         raise InputError("The image is a label map, which has no noise to remove.")
     if method != "nlm":
-        scale_mm = scale_mm or _DEFAULT_SCALE_VOXELS[method] * image.grid.finest_mm
+        scale_mm = scale_mm or _DEFAULT_SCALE_VOXELS[method][image.grid.is_slice] * image.grid.finest_mm
     elif scale_mm is not None:
         raise InputError("--scale is for the gaussian and perona-malik methods; nlm follows --noise-sd.")
     layout = Layout.of(image)

@@ -9,7 +9,7 @@ from mvatools.core.messages import track
 from mvatools.kernels.jit import D1, F3, Single, f32, inline, kernel, unsigned
 from mvatools.kernels.separable import correlate, gaussian_taps
 
-_GRADIENT_SIGMA = 0.6
+_GRADIENT_SIGMA = 0.5
 
 
 def perona_malik(volume: Array, per_voxel: Array, scale: float, edge: float) -> Array:

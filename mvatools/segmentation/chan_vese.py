@@ -91,7 +91,10 @@ def chanvese(
         level, bright, dark = _settle(values, levels, float(trial))
         above = levels > level
         smaller = min(np.count_nonzero(above), np.count_nonzero(~above))
-        if distinct := np.subtract(*_means(levels, above)) > max(_LEAST_CONTRAST, 5 / (smaller + 1) ** 0.5) * sd:
+        if (
+            distinct := np.subtract(*_means(levels, above))
+            > max(_LEAST_CONTRAST, 5 / (smaller + 1) ** 0.5) * sd
+        ):
             break
 
     inside = (smooth <= level if foreground == "dark" else smooth > level) & region[box]
