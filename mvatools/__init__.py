@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mvatools.core.grid import Grid as Grid
     from mvatools.core.image import Image as Image
     from mvatools.core.layout import reorient as reorient
+    from mvatools.core.points import Points as Points
     from mvatools.core.threads import set_threads as set_threads
     from mvatools.filters.denoising import denoise as denoise
     from mvatools.imaging.head import brain_phantom as brain_phantom
@@ -20,17 +21,26 @@ if TYPE_CHECKING:
     from mvatools.imaging.projection import project as project
     from mvatools.imaging.reconstruction import fbp as fbp
     from mvatools.imaging.shepp_logan import shepp_logan as shepp_logan
-    from mvatools.io.files import convert as convert
     from mvatools.io.files import info as info
     from mvatools.io.files import read as read
+    from mvatools.io.files import read_points as read_points
     from mvatools.io.files import read_transform as read_transform
-    from mvatools.io.files import write as write
+    from mvatools.io.writing import convert as convert
+    from mvatools.io.writing import write as write
     from mvatools.kernels.jit import warmup as warmup
     from mvatools.measures.comparison import compare as compare
+    from mvatools.registration.closest_points import icp as icp
     from mvatools.registration.deformable import demons as demons
+    from mvatools.registration.deformable import ffd as ffd
+    from mvatools.registration.deformable import fluid as fluid
+    from mvatools.registration.fiducials import landmarks as landmarks
     from mvatools.registration.linear import rigid as rigid
+    from mvatools.registration.motion import motion_correct as motion_correct
     from mvatools.segmentation.chan_vese import chanvese as chanvese
     from mvatools.segmentation.tissue import em_segment as em_segment
+    from mvatools.transforms.chain import apply_to_points as apply_to_points
+    from mvatools.transforms.chain import compose as compose
+    from mvatools.transforms.chain import invert as invert
     from mvatools.transforms.determinant import jacobian as jacobian
     from mvatools.transforms.linear import Linear as Linear
     from mvatools.transforms.resample import apply as apply
@@ -49,10 +59,16 @@ _EXPORTS = {
     "imaging.projection": ["project"],
     "imaging.reconstruction": ["fbp"],
     "imaging.shepp_logan": ["shepp_logan"],
-    "io.files": ["convert", "info", "read", "read_transform", "write"],
+    "io.files": ["info", "read", "read_points", "read_transform"],
+    "io.writing": ["convert", "write"],
+    "core.points": ["Points"],
+    "registration.closest_points": ["icp"],
+    "registration.fiducials": ["landmarks"],
+    "registration.motion": ["motion_correct"],
+    "transforms.chain": ["apply_to_points", "compose", "invert"],
     "kernels.jit": ["warmup"],
     "measures.comparison": ["compare"],
-    "registration.deformable": ["demons"],
+    "registration.deformable": ["demons", "ffd", "fluid"],
     "registration.linear": ["rigid"],
     "segmentation.chan_vese": ["chanvese"],
     "segmentation.tissue": ["em_segment"],

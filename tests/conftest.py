@@ -5,7 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jsonschema
+import numpy as np
 import pytest
+from helpers import pose
 from hypothesis import HealthCheck, settings
 
 import mvatools as mva
@@ -81,7 +83,19 @@ def report():
 @pytest.fixture(scope="session")
 def example_inputs(head):
     section = mva.shepp_logan(size=160)
+    rng = np.random.default_rng(0)
+    turn, marks = mva.Linear(pose([4, -3, 6], [2, -1, 3])), rng.normal(0, 40, (6, 3))
+    scalp = head.t1.grid.to_world(np.argwhere(head.labels.data == 5))
+    frames = [
+        mva.apply(head.t2, mva.Linear(pose([n, 0, 0], [0, n, 0])), like=head.t2).image.data for n in range(3)
+    ]
     return {
+        "fixed.csv": mva.Points(marks),
+        "moving.csv": mva.Points(turn.map(marks) + rng.normal(0, 0.5, marks.shape)),
+        "scalp.csv": mva.Points(scalp),
+        "digitised.csv": mva.Points(turn.map(scalp[::20])),
+        "t2_in_t1.tfm": turn,
+        "bold.nii.gz": mva.Image(np.stack(frames, 3), head.t2.grid),
         "section.nii.gz": section,
         "sinogram.nii.gz": mva.project(section),
         "tissue.nii.gz": mva.em_segment(head.t1, mask=head.mask, contrast="t1").labels,

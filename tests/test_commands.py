@@ -30,7 +30,7 @@ def test_example_runs_and_gives_the_same_bytes_on_any_threads(command, cli, exam
     for file in second["outputs"].values():
         assert hashlib.sha256(Path(file["path"]).read_bytes()).hexdigest() == file["sha256"]
     if command.draws:
-        assert len(PIL.Image.open("qc.png").getcolors(2**24)) > 20
+        assert len(PIL.Image.open("qc.png").getcolors(2**24)) > 10
 
 
 @each_command

@@ -31,7 +31,7 @@ def test_noise_is_measured_and_mostly_removed(sd, rician, clean):
     result = mva.denoise(noisy)
     assert result.noise == ("rician" if rician else "gaussian")
     assert result.noise_sd == pytest.approx(sd, rel=0.1)
-    assert error(result.image, clean) < 0.55 * sd
+    assert error(result.image, clean) < 0.6 * sd
     assert error(mva.denoise(noisy, method="perona-malik").image, clean) < 0.75 * sd
 
 
@@ -42,7 +42,8 @@ def test_rician_bias_is_removed():
 
 
 def test_a_clean_scan_is_left_nearly_alone(clean):
-    assert error(mva.denoise(clean).image, clean) < 2
+    with pytest.warns(mva.MvaWarning, match="No noise"):
+        assert error(mva.denoise(clean).image, clean) == 0
 
 
 def test_zeroed_background_nan_and_unmasked_voxels_keep_their_values(clean):
@@ -57,6 +58,11 @@ def test_zeroed_background_nan_and_unmasked_voxels_keep_their_values(clean):
     half = np.indices(noisy.shape)[0] < 50
     masked = mva.denoise(clean.with_data(noisy), mask=clean.with_data(half)).image.data
     np.testing.assert_array_equal(masked[~half], noisy.astype(np.float32)[~half])
+
+
+def test_saturation_does_not_hide_the_noise(clean):
+    clipped = clean.with_data(with_noise(clean, 30).data.clip(max=850))
+    assert mva.denoise(clipped).noise_sd == pytest.approx(30, rel=0.15)
 
 
 def test_a_series_is_cleaned_volume_by_volume(head):

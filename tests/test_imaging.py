@@ -83,8 +83,12 @@ def test_dead_readings_are_repaired_and_bad_geometry_is_refused():
     for angles, cause in ((None, "--angles"), ((0, np.pi), "radians"), ([0, 50, 100], "3 angles")):
         with pytest.raises(mva.InputError, match=cause):
             mva.fbp(image(clean.data), angles=angles)
-    with pytest.raises(mva.InputError, match="counts"):
-        mva.fbp(image(4000 * np.exp(-clean.data / 10)), angles=(0, 180))
+    for open_beam in (1, 4000):
+        with pytest.raises(mva.InputError, match="counts"):
+            mva.fbp(image(open_beam * np.exp(-clean.data / 10)), angles=(0, 180))
+    lopsided = exact_sinogram([(1, 0.2, 0.5, 0.4, 0.1, 30)], 64, np.arange(0, 180, 2), radius=32)
+    with pytest.warns(mva.MvaWarning, match="mirror"):
+        mva.fbp(lopsided, angles=(0, 360))
 
 
 def test_head_is_seeded_and_keeps_its_shape_at_any_spacing(head):

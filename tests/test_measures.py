@@ -50,6 +50,12 @@ def test_image_scores_match_scikit_image(head):
     assert mva.compare(head.t1, head.t1).psnr_db is None
 
 
+def test_missing_voxels_are_announced_and_two_masks_match_whatever_their_values(head):
+    with pytest.warns(mva.MvaWarning, match="unscored"):
+        mva.compare(head.t1, head.t1.with_data(np.where(head.mask.data, np.nan, head.t1.data)))
+    assert mva.compare(head.mask, head.mask.with_data(head.mask.data * 255)).mean_dice == 1
+
+
 def test_transform_error(head):
     score = mva.compare(mva.Linear(), mva.Linear(pose([0, 0, 0], [3, 0, 4])), mask=head.mask)
     assert (score.mean_error_mm, score.max_error_mm) == pytest.approx((5, 5))

@@ -46,8 +46,8 @@ def em_segment(head, store):
     return {"labels": store.back(result.labels), "image": store.back(result.corrected())}
 
 
-def rigid(head, store):
-    result = mva.rigid(store(head.t1), store(head.t2, OFFSET))
+def rigid(head, store, moving=None):
+    result = mva.rigid(store(head.t1), store(moving or head.t2, OFFSET))
     matrix = np.linalg.inv(store.turn) @ result.transform.matrix @ store.turn
     corners = head.t1.grid.to_world(head.t1.grid.corners())
     return {"image": store.back(result.image), "mm": mva.Linear(matrix).map(corners)}
@@ -59,6 +59,11 @@ def deformable(method, **settings):
         return {"image": store.back(result.image), "mm": store.vectors(result.warp)}
 
     return case
+
+
+def motion_correct(head, store):
+    series = mva.Image(np.stack([head.t1.data, np.roll(head.t1.data, 1, 0) * 1.1], 3), head.t1.grid)
+    return {"image": store.back(mva.motion_correct(store(series), reference=0).series)}
 
 
 def apply(head, store):
@@ -89,6 +94,12 @@ CASES = {
     "rigid": rigid,
     "demons": deformable("demons"),
     "demons from the headers": deformable("demons", init="identity"),
+    "ffd": deformable("ffd", iterations=(10, 10, 3)),
+    "fluid": deformable("fluid", iterations=(10, 10, 3)),
+    "motion-correct": motion_correct,
+    "rigid in one modality": lambda head, store: rigid(
+        head, store, head.t1.with_data(np.roll(head.t1.data, 2, 1))
+    ),
     "apply": apply,
     "jacobian": lambda head, store: {
         "image": store.back(mva.jacobian(store.warp(smooth_warp(head.t1.grid, 3))))

@@ -27,7 +27,7 @@ def test_any_pose_is_recovered_across_modalities(head, degrees, shift):
     )
 
 
-@pytest.mark.parametrize("metric", ["auto", "ssd", "ncc", "cr", "mi", "nmi"])
+@pytest.mark.parametrize("metric", ["auto", "ssd", "ncc", "lncc", "cr", "mi", "nmi", "robust"])
 def test_each_metric_recovers_a_resampled_scan(metric, head):
     moving = mva.apply(head.t1, mva.Linear(TURN).inverse(), like=head.t1, interp="cubic").image
     result = mva.rigid(head.t1, moving, metric=metric)
@@ -72,6 +72,49 @@ def test_masks_and_nan_keep_voxels_out(head):
         mva.rigid(head.t1, moving.with_data(np.where(lower, values, np.nan))),
     ):
         assert error_mm(result, TURN, head.mask) < 0.4
+
+
+def test_one_modality_is_symmetric_and_ignores_a_lesion_and_a_new_bias(head):
+    rescan = mva.simulate_mri(head.fractions, seed=9, bias_percent=40).image
+    values = mva.apply(rescan, mva.Linear(TURN).inverse(), like=rescan, interp="cubic").image.data
+    values[35:50, 20:45, 25:45] = 1500
+    forward, backward = (
+        mva.rigid(head.t1, rescan.with_data(values)),
+        mva.rigid(rescan.with_data(values), head.t1),
+    )
+    assert forward.metric == "robust" and error_mm(forward, TURN, head.mask) < 0.15
+    assert error_mm(forward, backward.transform.inverse().matrix, head.mask) < 0.08
+    assert mva.rigid(head.t1, head.t2).metric == "mi"
+
+
+def test_ct_is_filled_with_air(head):
+    ct = head.t1.with_data(head.t1.data.clip(0, 1100) - 1030)
+    box = np.s_[0:60, 0:72, 10:60]
+    assert (mva.rigid(ct, mva.Image(ct.data[box], ct.grid.cropped(box))).image.data[..., :9] == -1000).all()
+
+
+def test_motion_is_measured_and_undone(head, cli):
+    rng = np.random.default_rng(0)
+    truth = np.c_[rng.normal(0, 2, (5, 6))] * np.array([[1], [1], [0], [1], [1]])
+    frames = [
+        mva.apply(
+            head.t2, mva.Linear(pose(row[3:], row[:3])).inverse(), like=head.t2, interp="cubic"
+        ).image.data
+        for row in truth
+    ]
+    mva.write(
+        "bold.nii", mva.Image(np.stack(frames, 3) + rng.normal(0, 10, (*frames[0].shape, 5)), head.t2.grid)
+    )
+    cli("motion-correct bold.nii -o still.nii")
+    table = np.loadtxt("still_motion.tsv", skiprows=1)
+    assert np.abs(table[:, :6] - truth).max() < 0.1
+    assert table[1, 6] == pytest.approx(
+        np.abs(truth[1] - truth[0]) @ ([1] * 3 + [50 * np.pi / 180] * 3), rel=0.05
+    )
+    before, after = (
+        mva.read(name).data[head.mask.data > 0].std(axis=1).mean() for name in ("bold.nii", "still.nii")
+    )
+    assert after < 0.4 * before
 
 
 def test_a_symmetric_object_is_not_flipped():

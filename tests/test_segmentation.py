@@ -116,6 +116,21 @@ def test_chanvese_finds_a_small_object():
     assert dice(mva.chanvese(image(noisy(truth))).mask.data, truth) > 0.9
 
 
+def test_ct_padding_and_hot_voxels_make_no_phase_and_no_class():
+    radius = np.hypot(*(np.indices((200, 200)) - 99.5))
+    ct = np.select([radius < 20, radius < 60], [300, 0], -1000) + np.random.default_rng(0).normal(
+        0, 15, radius.shape
+    )
+    ct[radius > 95], ct[100, 100] = -3024, 3e6
+    assert dice(mva.chanvese(image(ct)).mask.data, radius < 60) > 0.99
+    assert dice(mva.em_segment(image(ct), classes=2, bias=False).labels.data, radius < 60) > 0.99
+
+
+def test_a_wrong_contrast_is_questioned(head):
+    with pytest.warns(mva.MvaWarning, match="unusual"):
+        mva.em_segment(head.t1, mask=head.mask, contrast="t2")
+
+
 def test_chanvese_keeps_single_pixel_lines_when_clean():
     truth = shape(100, 2)
     truth[5] = True

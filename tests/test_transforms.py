@@ -32,7 +32,7 @@ def pair(cli, head):
     mva.write("m.nii", moved(mva.reorient(head.other_t1, "SLP"), pose([8, 5, -9], [7, 4, 9]) @ OBLIQUE))
 
 
-@pytest.mark.parametrize("name", ["x.tfm", "x.mat"])
+@pytest.mark.parametrize("name", ["x.tfm", "x.mat", "x.h5"])
 def test_itk_reproduces_rigid_from_its_transform(name, cli, pair):
     cli(f"rigid f.nii m.nii --dof 12 -o x.nii --transform {name}")
     assert_itk_agrees("x.nii", "f.nii", "m.nii", sitk.ReadTransform(name))
@@ -78,6 +78,57 @@ def test_a_chain_of_itks_files_samples_in_ants_order(interp, theirs, cli, pair):
     assert_itk_agrees(
         "x.nii", "f.nii", "m.nii", sitk.CompositeTransform([field("w.nii"), turn.GetInverse()]), theirs
     )
+
+
+def test_itks_composite_file_is_applied_and_joined(cli, pair):
+    cli("demons f.nii m.nii -o d.nii --iterations 5x0")
+    composite = sitk.CompositeTransform(
+        [sitk.Euler3DTransform((9, -20, 4), 0.1, 0, 0.05, (3, 2, -5)), field("d_warp.nii.gz")]
+    )
+    sitk.WriteTransform(composite, "both.h5")
+    cli("apply m.nii -t both.h5 -o x.nii")
+    assert_itk_agrees("x.nii", "f.nii", "m.nii", composite)
+    cli("transform compose both.h5 -o one.nii")
+    assert_itk_agrees("x.nii", "f.nii", "m.nii", field("one.nii"))
+    cli("transform convert one.nii -o one.h5")
+    assert_itk_agrees("x.nii", "f.nii", "m.nii", sitk.ReadTransform("one.h5"))
+
+
+def test_points_follow_itk_and_travel_opposite_to_a_dot(cli, pair):
+    cli("demons f.nii m.nii -o d.nii")
+    fixed, moving = mva.read("f.nii"), mva.read("m.nii")
+    marks = fixed.grid.to_world([[30, 36, 30], [20.3, 40, 25.5]])
+    mva.write("p.csv", mva.Points(marks))
+    cli("apply p.csv -t d_warp.nii.gz -o q.csv")
+    found = mva.read_points("q.csv").ras
+    expected = [field("d_warp.nii.gz").TransformPoint(each.tolist()) for each in marks * [-1, -1, 1]]
+    assert np.allclose(found * [-1, -1, 1], expected, atol=1e-3)
+    dot = moving.with_data(np.exp(-np.square(world_points(moving.grid) - found[0]).sum(axis=-1) / 50))
+    assert np.unravel_index(
+        mva.apply(dot, mva.read_transform("d_warp.nii.gz")).image.data.argmax(), fixed.grid.shape
+    ) == (30, 36, 30)
+    cli("transform invert d_warp.nii.gz -o back.nii")
+    for inverse, tolerance in (("inverse:d_warp.nii.gz", 0.02), ("back.nii", 0.7)):
+        cli(f"apply q.csv -t {inverse} -o r.mrk.json")
+        assert np.allclose(mva.read_points("r.mrk.json").ras, marks, atol=tolerance)
+
+
+def test_flirt_matrix_is_in_scaled_voxels_from_moving_to_fixed(cli):
+    """A right-handed image has its first axis reversed; a left-handed one does not."""
+    mva.write(
+        "f.nii", mva.Image(np.zeros((11, 9, 7), np.float32), mva.Grid((11, 9, 7), np.diag([2, 2, 2, 1])))
+    )
+    mva.write(
+        "m.nii", mva.Image(np.zeros((5, 5, 5), np.float32), mva.Grid((5, 5, 5), np.diag([-3, 1, 1, 1])))
+    )
+    mva.write("t.tfm", mva.Linear(pose([0, 0, 0], [1, 2, 3])))
+    cli("transform convert t.tfm --to flirt --fixed f.nii --moving m.nii -o flirt.mat")
+    assert np.allclose(np.loadtxt("flirt.mat"), pose([0, 0, 0], [21, -2, -3]))
+    assert "--from" in cli("apply m.nii -t flirt.mat --like f.nii -o x.nii", status=2).err
+    cli("transform invert flirt.mat --from flirt --to flirt --fixed f.nii --moving m.nii -o back.mat")
+    assert np.allclose(np.loadtxt("back.mat"), pose([0, 0, 0], [-21, 2, 3]))
+    cli("transform convert flirt.mat --from flirt --to greedy --fixed f.nii --moving m.nii -o greedy.mat")
+    assert np.allclose(np.loadtxt("greedy.mat"), pose([0, 0, 0], [1, 2, 3]))
 
 
 def test_a_truncated_transform_is_refused_wherever_it_is_cut(cli):

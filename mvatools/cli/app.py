@@ -15,9 +15,20 @@ from mvatools.cli.registry import COMMANDS
 from mvatools.cli.run import BAD_INPUT
 from mvatools.core.errors import InputError
 
-_FAMILIES = ("imaging", "filters", "segmentation", "registration", "biophysics", "measures", "files")
+_FAMILIES = (
+    "imaging",
+    "filters",
+    "segmentation",
+    "registration",
+    "point_sets",
+    "transforms",
+    "biophysics",
+    "measures",
+    "files",
+)
 _GROUPS = {
     "phantom": "Make a test object with a known truth.",
+    "transform": "Convert, invert or join transforms.",
     "simulate": "Simulate a scan of a tissue map.",
 }
 # mva runs its own threads; the libraries' pools would only compete with them.

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mvatools.core.errors import InputError
+from mvatools.core.options import Frame
 from mvatools.io import paths
 
 if TYPE_CHECKING:
     from mvatools.core.image import Image
+    from mvatools.core.points import Points
     from mvatools.io.files import Loaded
-    from mvatools.transforms.linear import Linear
-    from mvatools.transforms.warp import Warp
+    from mvatools.transforms.chain import Transform
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Writes:
     suffixes: tuple[str, ...] = paths.NIFTI
     beside: str | None = None  # its default is the main output's STEM and this
     labels: bool = False  # it comes with a STEM.tsv
+    needed: bool = True  # if it has a default and the main output is a stream, it must be named
 
     @property
     def is_main(self) -> bool:
@@ -66,9 +68,14 @@ class Source:
         return self.loaded.image()
 
     @property
-    def transform(self) -> "Warp | Linear":
+    def transform(self) -> "Transform":
         assert self.loaded
         return self.loaded.transform()
+
+    @property
+    def points(self) -> "Points":
+        assert self.loaded
+        return self.loaded.points()
 
 
 @dataclass(eq=False)
@@ -104,6 +111,23 @@ def tissue_numbers(text: str | None) -> list[int] | None:
     return [int(value) for value in values]
 
 
+def init_option(auto: str) -> Reads:
+    text = (
+        f"auto {auto}; identity trusts the files' positions; a file holds a linear transform to start from."
+    )
+    return Reads(text, ("--init",), "auto|identity|FILE", words="auto|identity")
+
+
+def start_of(init: Source) -> Any:
+    return init.text if init.path is None else init.transform
+
+
+AUTO: Any = "auto"
+Dof = Annotated[int, typer.Option(metavar="6|7|12", help="Rigid, rigid with a scale, or affine.")]
+FrameOption = Annotated[
+    Frame | None,
+    typer.Option(case_sensitive=False, help="The frame of points headed plain x, y, z. ANTs means lps."),
+]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]
 Tissues = Annotated[

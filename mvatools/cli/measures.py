@@ -30,8 +30,10 @@ def compare(
 
     Labels get Dice, Jaccard and surface distances; images PSNR, SSIM and correlation; transforms their error.
     """
-    assert truth.loaded and found.loaded
-    scores = mvatools.compare(truth.loaded.content, found.loaded.content, mask=image_of(mask), kind=kind)
+    first, second = (
+        each.image if each.loaded and each.loaded.is_image else each.transform for each in (truth, found)
+    )
+    scores = mvatools.compare(first, second, mask=image_of(mask), kind=kind)
     run.results = dict(vars(scores))
     as_labels = "labels" in run.results
     rows = [vars(each) for each in run.results.get("labels", [scores])]

@@ -1,18 +1,33 @@
-"""rigid, demons, apply and jacobian."""
+"""rigid, demons, ffd, fluid and motion-correct."""
 
 import re
 import shlex
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import mvatools
-from mvatools.cli.arguments import Reads, Seed, Source, Target, Writes, image_of
+from mvatools.cli.arguments import (
+    AUTO,
+    Dof,
+    Reads,
+    Seed,
+    Source,
+    Target,
+    Writes,
+    image_of,
+    init_option,
+    start_of,
+)
 from mvatools.cli.registry import command
 from mvatools.cli.run import Run
 from mvatools.core import options
 from mvatools.core.errors import InputError
 from mvatools.io import paths
+
+if TYPE_CHECKING:
+    from mvatools.registration.multilevel import DeformableResult
 
 FAMILY = "Registration"
 Fixed = Annotated[Source, Reads("The image whose grid the result takes.")]
@@ -20,16 +35,30 @@ Moving = Annotated[Source, Reads("The image to move.")]
 Aligned = Annotated[Target, Writes("image", "The moving image on the fixed grid.")]
 FixedMask = Annotated[Source | None, Reads("Match only here in the fixed image.", ("--fixed-mask",))]
 MovingMask = Annotated[Source | None, Reads("Match only here in the moving image.", ("--moving-mask",))]
-_AUTO: Any = "auto"
+Field = Annotated[
+    Target | None,
+    Writes("warp", "The ITK displacement field, linear start included.", ("--warp",), beside="_warp.nii.gz"),
+]
+InverseField = Annotated[
+    Target | None, Writes("inverse_warp", "Its inverse, on the moving grid.", ("--inverse-warp",))
+]
+AffineStart = Annotated[Source, init_option("runs an affine registration")]
+Metric = Annotated[
+    options.DeformableMetric,
+    typer.Option(
+        case_sensitive=False, help="auto is lncc, which also spans modalities. ssd needs equal intensities."
+    ),
+]
+Smoothness = Annotated[
+    float | None, typer.Option(help="Scales the regularisation, from 0.5 to 10. Default: from the data.")
+]
+Iterations = Annotated[str, typer.Option(metavar="AxBxC", help="A count for each level, coarsest first.")]
 
 
-def _init_option(auto: str) -> Reads:
-    text = f"auto {auto}; identity trusts the headers; a file holds a linear transform to start from."
-    return Reads(text, ("--init",), "auto|identity|FILE", words="auto|identity")
-
-
-def _start(init: Source) -> Any:
-    return init.text if init.path is None else init.transform
+_DEMONS, _FFD, _FLUID = (
+    "x".join(map(str, counts))
+    for counts in (options.DEMONS_ITERATIONS, options.FFD_ITERATIONS, options.FLUID_ITERATIONS)
+)
 
 
 def _apply_line(run: Run, *words: str) -> str:
@@ -46,14 +75,12 @@ def rigid(
         Target | None,
         Writes("transform", "The ITK transform, fixed to moving.", ("--transform",), paths.LINEAR, ".tfm"),
     ] = None,
-    dof: Annotated[
-        int, typer.Option(metavar="6|7|12", help="Rigid, rigid with a scale, or affine.")
-    ] = options.DOF,
+    dof: Dof = options.DOF,
     metric: Annotated[
         options.LinearMetric,
-        typer.Option(case_sensitive=False, help="auto is mi, which suits any two modalities."),
+        typer.Option(case_sensitive=False, help="auto is robust within a modality, and mi across."),
     ] = "auto",
-    init: Annotated[Source, _init_option("searches all orientations")] = _AUTO,
+    init: Annotated[Source, init_option("searches all orientations")] = AUTO,
     fixed_mask: FixedMask = None,
     moving_mask: MovingMask = None,
     seed: Seed = options.SEED,
@@ -66,7 +93,7 @@ def rigid(
         moving.image,
         dof=dof,
         metric=metric,
-        init=_start(init),
+        init=start_of(init),
         fixed_mask=image_of(fixed_mask),
         moving_mask=image_of(moving_mask),
         seed=seed,
@@ -87,115 +114,176 @@ def rigid(
     run.picture(lambda draw: draw.alignment(fixed.image, moving.image, result.image))
 
 
+def _deform(
+    run: Run, method: Callable[..., "DeformableResult"], given: dict[str, Any], **settings: Any
+) -> "DeformableResult":
+    """Run a deformable method on the arguments that they all share, which are among `given`."""
+    fixed, moving, iterations = given["fixed"].image, given["moving"].image, given["iterations"]
+    if not re.fullmatch(r"\d{1,9}([xX,]\d{1,9})*", iterations):
+        raise InputError(f"--iterations is {iterations!r}; write it as in 40x30x10.")
+    result = run.checked(
+        method,
+        fixed,
+        moving,
+        init=start_of(given["init"]),
+        smoothness=given["smoothness"],
+        iterations=[int(count) for count in re.findall(r"\d+", iterations)],
+        fixed_mask=image_of(given["fixed_mask"]),
+        moving_mask=image_of(given["moving_mask"]),
+        seed=given["seed"],
+        **settings,
+    )
+    given["output"].content, given["warp"].content = result.image, result.warp
+    if given["inverse_warp"]:
+        given["inverse_warp"].content = mvatools.invert(result.warp, like=moving)
+    run.parameters |= {"metric": result.metric, "smoothness": result.smoothness}
+    run.record(result, "jacobian_min", "folded_fraction", "similarity_before", "similarity_after", "overlap")
+    run.record(result, "inverse_consistency_mm", "inverse_consistency_max_mm", "discrete_start")
+    run.results |= {
+        "linear_start_ras": result.warp.start.matrix,
+        "apply": _apply_line(run, "-t", given["warp"].path),
+    }
+    run.summary = (
+        f"{result.metric} {result.similarity_before:.3g} to {result.similarity_after:.3g}, "
+        f"least Jacobian {result.jacobian_min:.2f}"
+    )
+    run.picture(lambda draw: draw.alignment(fixed, moving, result.image, result.warp, result.one_sided))
+    return result
+
+
 @command("demons", FAMILY, "mva demons t1.nii.gz atlas.nii.gz -o atlas_in_t1.nii.gz")
 def demons(
     run: Run,
     fixed: Fixed,
     moving: Moving,
     output: Aligned,
-    warp: Annotated[
+    warp: Field = None,
+    inverse_warp: InverseField = None,
+    velocity: Annotated[
         Target | None,
-        Writes(
-            "warp", "The ITK displacement field, linear start included.", ("--warp",), beside="_warp.nii.gz"
-        ),
+        Writes("velocity", "The velocity whose flow is the warp, less its linear start.", ("--velocity",)),
     ] = None,
-    inverse_warp: Annotated[
-        Target | None, Writes("inverse_warp", "Its inverse, on the moving grid.", ("--inverse-warp",))
-    ] = None,
-    init: Annotated[Source, _init_option("runs an affine registration")] = _AUTO,
-    metric: Annotated[
-        options.DeformableMetric,
-        typer.Option(
-            case_sensitive=False, help="auto is lncc, local correlation. ssd needs equal intensities."
-        ),
-    ] = "auto",
-    smoothness: Annotated[
-        float, typer.Option(help="Scales the smoothing of the warp, from 0.5 to 10.")
-    ] = options.SMOOTHNESS,
-    iterations: Annotated[
-        str, typer.Option(metavar="AxBxC", help="A count for each level, coarsest first.")
-    ] = "x".join(map(str, options.DEMONS_ITERATIONS)),
+    init: AffineStart = AUTO,
+    metric: Metric = "auto",
+    variant: Annotated[
+        options.Variant,
+        typer.Option(case_sensitive=False, help="additive is Thirion's, uses ssd, and may fold."),
+    ] = options.VARIANT,
+    regulariser: Annotated[
+        options.Regulariser,
+        typer.Option(case_sensitive=False, help="elastic resists changes of volume; curvature only bending."),
+    ] = options.REGULARISER,
+    smoothness: Smoothness = None,
+    iterations: Iterations = _DEMONS,
     fixed_mask: FixedMask = None,
     moving_mask: MovingMask = None,
     seed: Seed = options.SEED,
 ) -> None:
     """Deform one image onto another, without folding (diffeomorphic demons)."""
-    assert warp
-    if not re.fullmatch(r"\d{1,9}([xX,]\d{1,9})*", iterations):
-        raise InputError(f"--iterations is {iterations!r}; write it as in 40x30x10.")
-    result = run.checked(
+    result = _deform(
+        run,
         mvatools.demons,
-        fixed.image,
-        moving.image,
-        init=_start(init),
+        locals(),
         metric=metric,
-        smoothness=smoothness,
-        iterations=[int(count) for count in re.findall(r"\d+", iterations)],
-        fixed_mask=image_of(fixed_mask),
-        moving_mask=image_of(moving_mask),
-        seed=seed,
+        variant=variant,
+        regulariser=regulariser,
+        velocity=bool(velocity),
     )
-    output.content, warp.content = result.image, result.warp
-    if inverse_warp:
-        inverse_warp.content = result.warp.inverse().on(moving.image.grid)
-    run.parameters["metric"] = result.metric
-    run.record(result, "jacobian_min", "folded_fraction", "similarity_before", "similarity_after", "overlap")
-    run.results |= {"linear_start_ras": result.warp.start.matrix, "apply": _apply_line(run, "-t", warp.path)}
-    run.summary = (
-        f"{result.metric} {result.similarity_before:.3g} to {result.similarity_after:.3g}, "
-        f"least Jacobian {result.jacobian_min:.2f}"
-    )
-    run.picture(lambda draw: draw.alignment(fixed.image, moving.image, result.image, result.warp))
+    if velocity:
+        velocity.content = result.velocity
 
 
-@command("apply", FAMILY, "mva apply atlas_labels.nii.gz -t atlas_in_t1_warp.nii.gz -o labels.nii.gz")
-def apply(
+@command("ffd", FAMILY, "mva ffd t1.nii.gz atlas.nii.gz -o atlas_in_t1.nii.gz")
+def ffd(
     run: Run,
-    image: Annotated[Source, Reads("An image, series or label map in the moving space.")],
-    output: Annotated[Target, Writes("image", "The resampled image.")],
-    transform: Annotated[
-        list[Source] | None,
-        Reads(
-            "-t A -t B samples at B(A(x)), as in ANTs; inverse:A inverts A.",
-            ("-t", "--transform"),
-            prefix="inverse:",
+    fixed: Fixed,
+    moving: Moving,
+    output: Aligned,
+    warp: Field = None,
+    inverse_warp: InverseField = None,
+    init: AffineStart = AUTO,
+    metric: Metric = "auto",
+    knot_spacing: Annotated[
+        float | None, typer.Option(metavar="MM", help="At the last level. Default: 4 voxels.")
+    ] = None,
+    smoothness: Smoothness = None,
+    iterations: Iterations = _FFD,
+    fixed_mask: FixedMask = None,
+    moving_mask: MovingMask = None,
+    seed: Seed = options.SEED,
+) -> None:
+    """Deform one image onto another by cubic B-splines with a bending energy."""
+    _deform(run, mvatools.ffd, locals(), metric=metric, knot_spacing_mm=knot_spacing)
+    run.parameters["knot_spacing"] = knot_spacing or options.KNOT_VOXELS * fixed.image.grid.finest_mm
+
+
+@command("fluid", FAMILY, "mva fluid t1.nii.gz t2.nii.gz -o t2_in_t1.nii.gz")
+def fluid(
+    run: Run,
+    fixed: Fixed,
+    moving: Moving,
+    output: Aligned,
+    warp: Field = None,
+    inverse_warp: InverseField = None,
+    one_sided: Annotated[
+        Target | None,
+        Writes(
+            "one_sided",
+            "The mask of what only one image shows.",
+            ("--one-sided",),
+            beside="_one_sided.nii.gz",
+            labels=True,
+            needed=False,
         ),
     ] = None,
-    like: Annotated[
-        Source | None, Reads("The image whose grid to use. Default: the first warp's.", ("--like",))
-    ] = None,
-    interp: Annotated[
-        options.Interpolation,
-        typer.Option(case_sensitive=False, help="auto is labels for a label map, else linear."),
-    ] = "auto",
-    fill: Annotated[float, typer.Option(help="The value outside the image, such as -1000 for CT.")] = 0.0,
+    no_split: Annotated[
+        bool, typer.Option("--no-split", help="Let one-sided structure drive the flow too.")
+    ] = False,
+    init: AffineStart = AUTO,
+    smoothness: Smoothness = None,
+    iterations: Iterations = _FLUID,
+    fixed_mask: FixedMask = None,
+    moving_mask: MovingMask = None,
+    seed: Seed = options.SEED,
 ) -> None:
-    """Resample an image, once, through a chain of transforms."""
-    chain = [
-        each.transform if each.text == each.path else each.transform.inverse() for each in transform or ()
-    ]
-    result = run.checked(mvatools.apply, image.image, chain, like=image_of(like), interp=interp, fill=fill)
-    output.content = result.image
-    run.parameters["interp"] = result.interpolation
-    run.record(result, "interpolation", "overlap")
-    run.results["treated_as_labels"] = result.image.labels is not None
-    run.summary = f"{result.interpolation} interpolation, {result.overlap:.0%} of the grid covered"
-    run.picture(lambda draw: draw.overview(result.image, "Resampled image"))
+    """Deform by viscous flow on mutual information, sparing what only one image shows."""
+    result = _deform(run, mvatools.fluid, locals(), split=not no_split)
+    assert result.one_sided
+    run.results["one_sided_ml"] = int(result.one_sided.data.sum()) * result.one_sided.grid.voxel_ml
+    if one_sided:
+        one_sided.content = result.one_sided
 
 
-@command("jacobian", FAMILY, "mva jacobian atlas_in_t1_warp.nii.gz --log -o change.nii.gz")
-def jacobian(
+@command("motion-correct", FAMILY, "mva motion-correct bold.nii.gz -o still.nii.gz")
+def motion_correct(
     run: Run,
-    warp: Annotated[Source, Reads("A displacement field.")],
-    output: Annotated[Target, Writes("image", "The Jacobian determinant, on the fixed grid.")],
-    log: Annotated[bool, typer.Option("--log", help="Write its logarithm, which is NaN at folds.")] = False,
-    total: Annotated[bool, typer.Option("--total", help="Include the warp's linear start.")] = False,
+    series: Annotated[Source, Reads("A 4D series.")],
+    output: Annotated[Target, Writes("image", "The series, with each volume aligned to the reference.")],
+    table: Annotated[
+        Target | None,
+        Writes("table", "Each volume's motion.", ("--table",), (".tsv", ".csv"), "_motion.tsv", needed=False),
+    ] = None,
+    reference: Annotated[
+        int | None, typer.Option(metavar="N", help="The volume to align to, from 0. Default: the middle one.")
+    ] = None,
+    mask: Annotated[Source | None, Reads("Match only here in the reference.", ("--mask",))] = None,
+    seed: Seed = options.SEED,
 ) -> None:
-    """Map a warp's local change of volume. Above 1 means larger in the moving image."""
-    field: Any = warp.transform
-    ratios = mvatools.jacobian(field, total=total)
-    output.content = mvatools.jacobian(field, log=True, total=total) if log else ratios
-    low, high, folded = float(ratios.data.min()), float(ratios.data.max()), float((ratios.data <= 0).mean())
-    run.results = {"jacobian_min": low, "jacobian_max": high, "folded_fraction": folded}
-    run.summary = f"from {low:.3g} to {high:.3g}, {folded:.2%} folded"
-    run.picture(lambda draw: draw.volume_change(field, total=total))
+    """Undo rigid motion between the volumes of a series. --qc plots the motion."""
+    from mvatools.io.tables import NumberTable
+    from mvatools.registration.motion import COLUMNS
+
+    result = run.checked(
+        mvatools.motion_correct, series.image, reference=reference, mask=image_of(mask), seed=seed
+    )
+    output.content, moves = result.series, result.table[1:, 6]
+    if table:
+        table.content = NumberTable(COLUMNS, result.table)
+    run.parameters["reference"] = result.reference
+    run.results = {
+        "mean_framewise_displacement_mm": moves.mean(),
+        "max_framewise_displacement_mm": moves.max(),
+        "matrices_ras": [each.matrix for each in result.transforms],
+    }
+    run.summary = f"{len(result.table)} volumes, {moves.mean():.2f} mm a frame, at most {moves.max():.2f}"
+    run.picture(lambda draw: draw.motion(result.table))

@@ -27,7 +27,9 @@ def _option(*flags: str, **settings: Any) -> Any:
 
 
 _QC = Writes("qc", "Draw the picture to check the result with.", ("--qc",), (".png",))
-_REPORT = Writes("report", "The JSON report; - prints it.", ("--report",), (), beside=".mva.json")
+_REPORT = Writes(
+    "report", "The JSON report; - prints it.", ("--report",), (), beside=".mva.json", needed=False
+)
 _PIXEL_SIZE = _option(metavar="MM", help="The pixel size of inputs whose files state none.")
 _KEEP_FAILED = _option("--keep-failed", help="Write the outputs even if the result fails its check.")
 _THREADS = _option(
@@ -116,7 +118,7 @@ def _output_path(given: str | None, marker: Writes, earlier: list[Target]) -> st
         return given
     if main != paths.STREAM and not is_device(main):
         return paths.beside(main, marker.beside)
-    if marker is _REPORT:
+    if not marker.needed:
         return None
     raise InputError(f"With -o {main}, the {marker.key} has no name of its own; give {marker.flags[0]} FILE.")
 

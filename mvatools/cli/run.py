@@ -12,7 +12,7 @@ from mvatools.cli.arguments import Source, Target
 from mvatools.cli.console import Console
 from mvatools.cli.plan import check_distinct, check_paths
 from mvatools.core.errors import InputError, ResultError
-from mvatools.core.messages import listening
+from mvatools.core.messages import listening, warn
 from mvatools.core.threads import map_threads, thread_count
 from mvatools.io import paths
 from mvatools.io.paths import STREAM
@@ -49,12 +49,13 @@ class Run:
         self._console = Console(command, quiet=quiet)
         self._failure: str | None = None
         self._private_paths: list[str] = []
+        self._sized = False
         self._described: dict[str, dict[str, Any]] = {}
         self._started = time.perf_counter()
         self._seconds = {"read": 0.0, "compute": 0.0, "write": 0.0}
 
     def checked(
-        self, method: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+        self, method: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """Call a method. If its result fails its own check, carry on with it, towards exit status 3."""
         try:
@@ -107,17 +108,19 @@ class Run:
         thread_count()  # refuses a bad MVA_THREADS
         check_paths(self._sources, list(self._targets.values()))
         with self._timed("read"):
-            from mvatools.io import files
+            from mvatools.io.writing import check_label_table
 
             for target in self._targets.values():
                 if target.marker.labels and target.path != STREAM:
-                    files.check_label_table(paths.beside(target.path, ".tsv"))
+                    check_label_table(paths.beside(target.path, ".tsv"))
             map_threads(self._load, [each for each in self._sources if each.marker.preload and each.path])
         with self._timed("compute"):
             try:
                 body(self)
             except ResultError as error:
                 self._failure = str(error)
+        if self.parameters.get("pixel_size") and not self._sized:
+            warn("--pixel-size was not used: each input states its own size.")
         self._console.close()
         self._write()
         if self._failure:
@@ -137,7 +140,13 @@ class Run:
         from mvatools.io.files import load
 
         assert source.path is not None
-        source.loaded = load(source.path, pixel_size_mm=self.parameters.get("pixel_size"), slices=slices)
+        source.loaded = load(
+            source.path,
+            pixel_size_mm=self.parameters.get("pixel_size"),
+            slices=slices,
+            frame=self.parameters.get("frame"),
+        )
+        self._sized |= source.loaded.sized
         if source.loaded.format == "DICOM":
             self._private_paths.append(source.path)
 
@@ -163,7 +172,7 @@ class Run:
 
     def _planned_files(self) -> list[tuple[str, str, Any]]:
         """The report key, path and writer of each output. A failed run keeps its picture only."""
-        from mvatools.io.files import writers
+        from mvatools.io.writing import writers
 
         planned: list[tuple[str, str, Any]] = []
         for key, target in self._targets.items():

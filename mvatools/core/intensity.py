@@ -6,6 +6,7 @@ import numpy as np
 
 from mvatools.core.grid import Array, Box
 
+AIR_HU = -1000.0
 _PADDED_SHARE_OF_BORDER = 0.25
 
 
@@ -18,10 +19,36 @@ def subsample(values: Array, count: int = 200_000) -> Array:
     return flat[::stride]
 
 
+def _border(volume: Array) -> Array:
+    faces = [np.moveaxis(volume, axis, 0)[[0, -1]] for axis, size in enumerate(volume.shape) if size > 1]
+    return np.concatenate([face.ravel() for face in faces or [volume]])
+
+
+def background_value(volume: Array) -> float:
+    """What lies beyond a scan: 0, unless its surroundings are clearly negative, as in CT and z-scores."""
+    border, sample = (each[np.isfinite(each)] for each in (_border(volume), subsample(volume, 20_000)))
+    if not border.size or not sample.size or border.min() >= 0:
+        return 0.0
+    if shows_air_in_hounsfield(sample):
+        return AIR_HU
+    low, middle, high = np.percentile(border, [25, 50, 75])
+    return float(middle) if middle < -(high - low) - 0.1 * sample.std() else 0.0
+
+
+def shows_air_in_hounsfield(volume: Array) -> bool:
+    return bool(np.mean(np.abs(subsample(volume) - np.float32(AIR_HU)) < 60) > 0.03)
+
+
+def without_ct_padding(volume: Array) -> Array:
+    """CT scanners fill the corners with values far below air's; this raises them to it."""
+    if volume.min() < 1.1 * AIR_HU and shows_air_in_hounsfield(volume):
+        return np.where(volume < 1.1 * AIR_HU, np.float32(AIR_HU), volume)
+    return volume
+
+
 def padding_value(volume: Array) -> float | None:
     """The constant that surrounds a stripped or padded scan (zero, or its minimum), if there is one."""
-    faces = [np.moveaxis(volume, axis, 0)[[0, -1]] for axis, size in enumerate(volume.shape) if size > 1]
-    border = np.concatenate([face.ravel() for face in faces or [volume]])
+    border = _border(volume)
     for value in (0.0, float(border.min())):
         if np.mean(border == value) >= _PADDED_SHARE_OF_BORDER:
             return value

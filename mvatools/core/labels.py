@@ -103,6 +103,9 @@ def tissue_fractions(image: Image, tissues: Sequence[int] | None = None) -> dict
         shares = {number: np.nan_to_num(image.data[..., number - 1]) for number in names}
         if min(share.min() for share in shares.values()) < -0.01 or sum(shares.values()).max() > 1.05:  # type: ignore[union-attr]
             raise InputError("A 4D tissue image must hold fractions from 0 to 1 that add up to 1 at most.")
+    absent = [number for number in tissues or () if not shares[number].any()]
+    if absent and not image.is_series and not np.isin(labels, [0, *names]).all():
+        warn(f"--tissues names label {absent[0]}, which does not occur, and leaves out others that do.")
     fractions: dict[str, Array] = {}
     for number, name in names.items():
         fractions[name] = fractions[name] + shares[number] if name in fractions else shares[number]

@@ -10,7 +10,7 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
 from mvatools.core.intensity import bounding_box, padding_value
 from mvatools.core.layout import Layout
-from mvatools.core.messages import track
+from mvatools.core.messages import track, warn
 from mvatools.filters import dct
 from mvatools.filters import noise as estimate
 from mvatools.filters.diffusion import perona_malik
@@ -72,6 +72,10 @@ def denoise(
         for condition in (chosen, None if padding is None else volume != padding):
             usable = condition if usable is None else usable if condition is None else usable & condition
         sd = estimate.noise_sd(volume, usable, rician=noise == "rician") if noise_sd is None else noise_sd
+        if sd == 0 and method != "gaussian":
+            warn("No noise was found, so the image is unchanged. If it has some, give --noise-sd.")
+        if noise == "rician" and method == "nlm" and volume.min() < -3 * sd:
+            warn("The image has negative values, which --noise rician makes positive; use gaussian.")
         margin = _MARGIN_VOXELS + round(3 * scale)
         box = (slice(None),) * 3 if usable is None else bounding_box(usable, margin)
         part = np.ascontiguousarray(volume[box])

@@ -26,6 +26,8 @@ def noise_sd(volume: Array, usable: Array | None = None, *, rician: bool = False
     blocks = _blocks(volume)
     if usable is not None:
         blocks = blocks[_blocks(usable).all(axis=1)]
+    if blocks.size:  # saturation hides noise
+        blocks = blocks[blocks.max(axis=1) < blocks.max()]
     if len(blocks) < 8 or blocks.shape[1] == 1:
         return 0.0
     haar = np.ones((1, 1))

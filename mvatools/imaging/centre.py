@@ -5,8 +5,10 @@ from scipy import fft
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
+from mvatools.core.messages import warn
 
 _AGREE_COLUMNS = 2.0
+_POOR_MIRROR = 0.12
 
 
 def find_centre(views: Array, degrees: Array) -> float:
@@ -80,8 +82,14 @@ def _by_mirror(views: Array, degrees: Array, step: float) -> float:
     misfit[spread < 0.02 * spread.max()] = np.inf
     best = first + int(np.argmin(misfit[first:-first]))
     before, at, after = misfit[best - 1 : best + 2]
+    if at > _POOR_MIRROR and np.std(np.diff(near)) < 0.5 * np.std(near):  # heavy noise has the same effect
+        warn(
+            "Opposite views do not mirror each other. Check --angles, and that the axes are (column, angle)."
+        )
+    if not np.isfinite(before + after):
+        return best / 2
     bend = before - 2 * at + after
-    return (best + (float(np.clip((before - after) / (2 * bend), -0.5, 0.5)) if 0 < bend < np.inf else 0)) / 2
+    return (best + (float(np.clip((before - after) / (2 * bend), -0.5, 0.5)) if bend > 0 else 0)) / 2
 
 
 def _views_at(views: Array, degrees: Array, wanted: Array) -> Array:

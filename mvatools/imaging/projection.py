@@ -8,7 +8,7 @@ from mvatools.core.errors import InputError, check_range
 from mvatools.core.grid import Grid, check_size, scale_and_shift
 from mvatools.core.image import Acquisition, Image
 from mvatools.core.layout import Layout
-from mvatools.core.messages import track
+from mvatools.core.messages import track, warn
 from mvatools.imaging.angles import Angles, as_degrees, is_span
 from mvatools.imaging.line_sums import LANES, line_sums
 from mvatools.kernels.separable import finite_values
@@ -24,7 +24,9 @@ def project(image: Image, *, angles: Angles = (0, 180), views: int | None = None
     check_range("--views", views, 1, 100_000)
     if min(image.grid.shape[:2]) < 2:
         raise InputError("Slices lie along the first two axes, and one of them has a single voxel.")
-    slices, _ = finite_values(Layout.stored(image.grid).pack(image.data), "image")
+    slices, finite = finite_values(Layout.stored(image.grid).pack(image.data), "image")
+    if finite is not None:
+        warn("The image holds NaN or infinity; those voxels were filled in from their neighbours.")
     spacing = image.grid.spacing_mm
     pitch = float(spacing[:2].min())
     pixel = spacing[:2] / pitch

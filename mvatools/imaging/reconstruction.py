@@ -137,13 +137,13 @@ def _repaired(views: Array) -> Array:
 
 
 def _refuse_counts(views: Array, scan: Acquisition) -> None:
-    """Raw counts are brightest where the beam misses the object, and far above any line integral."""
+    """Where the beam misses the object, counts are far above any line integral, and transmission is 1."""
     profile = views[:: 1 + len(views) // 8].mean(axis=(0, 1))
-    if scan.source is None and min(profile[0], profile[-1]) > max(
-        50, 1.05 * profile.mean(), 0.9 * profile.max()
-    ):
+    ends = min(profile[0], profile[-1])
+    is_open_beam = ends > 50 or (abs(ends - 1) < 0.1 and views.max() < 1.5)
+    if scan.source is None and is_open_beam and ends > max(1.05 * profile.mean(), 0.9 * profile.max()):
         raise InputError(
-            "The sinogram looks like raw counts: it is brightest at both ends of the detector. "
+            "The sinogram looks like counts or transmission: it is brightest at both ends of the detector. "
             "Give line integrals, -log(counts / flat), or a DXchange file."
         )
 

@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 
 from mvatools.core.image import Image
+from mvatools.core.points import Points
+from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
 
-def geometry(content: Image | Warp | Linear) -> dict[str, Any]:
-    if isinstance(content, Linear):
+def geometry(content: object) -> dict[str, Any]:
+    if isinstance(content, Points):
+        return {"points": len(content.ras)}
+    if not isinstance(content, Image | Warp):
         return {}
     grid = content.grid
     facts: dict[str, Any] = {
@@ -25,13 +29,22 @@ def geometry(content: Image | Warp | Linear) -> dict[str, Any]:
     return facts
 
 
-def describe(content: Image | Warp | Linear, file_format: str) -> dict[str, Any]:
+def describe(content: object, file_format: str) -> dict[str, Any]:
     facts = {"format": file_format, **geometry(content)}
     if isinstance(content, Linear):
         return facts | {
             "kind": "linear transform",
             "matrix_ras": content.matrix.tolist(),
             "rotation_degrees": content.rotation_degrees,
+        }
+    if isinstance(content, Points):
+        return facts | {
+            "kind": "points",
+            "bounds_ras": [content.ras.min(axis=0).tolist(), content.ras.max(axis=0).tolist()],
+        }
+    if not isinstance(content, Image | Warp):
+        return facts | {
+            "kind": "chain of transforms" if isinstance(content, Chain) else "greedy or FLIRT matrix"
         }
     facts["affine_ras"] = content.grid.affine.tolist()
     if isinstance(content, Warp):

@@ -14,6 +14,12 @@ from mvatools.core.messages import warn
 _LEAST_TRANSMISSION = 1e-6
 
 
+def holds_transform(path: Path) -> bool:
+    """ITK's transforms share the suffix."""
+    with h5py.File(path, "r") as file:
+        return "TransformGroup" in file
+
+
 def read(path: Path, rows: slice = slice(None)) -> Image:
     """Line integrals with axes (detector column, angle, row). Only the chosen rows are loaded."""
     with h5py.File(path, "r") as file:

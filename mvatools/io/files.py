@@ -1,4 +1,4 @@
-"""Reading and writing by path: picks the format, and turns its failures into clear errors."""
+"""Reading by path: picks the format, and turns its failures into clear errors."""
 
 import hashlib
 import io
@@ -15,16 +15,18 @@ import numpy as np
 from mvatools.core.errors import InputError, check_positive
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.core.labels import label_values, looks_like_labels
-from mvatools.core.layout import reorient
-from mvatools.io import dicom, itk, nifti, paths, tables
+from mvatools.core.labels import looks_like_labels
+from mvatools.core.options import Frame, MatrixFormat
+from mvatools.core.points import Points
+from mvatools.io import dicom, itk, matrices, nifti, paths, point_files, tables
 from mvatools.io.description import describe
+from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
-from mvatools.io.staging import Staging, Writer, check_writable, is_device
+from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
-Content = Image | Warp | Linear
+Content = Image | Points | Linear | Warp | Chain | TextMatrix
 PathLike = str | os.PathLike[str]
 
 _NOT_READ_YET = {
@@ -45,6 +47,7 @@ class Loaded:
     path: str
     format: str
     piped: bytes | None = None
+    sized: bool = False  # it took the pixel size that was offered
 
     def sha256(self) -> str:
         """For DICOM, a hash of the files' sorted hashes, so that their names do not matter."""
@@ -53,18 +56,39 @@ class Loaded:
             return hashlib.sha256("".join(digests).encode()).hexdigest()
         return file_sha256(self.path) if self.piped is None else hashlib.sha256(self.piped).hexdigest()
 
+    @property
+    def is_image(self) -> bool:
+        return isinstance(self.content, Image)
+
     def image(self) -> Image:
         if not isinstance(self.content, Image):
-            raise InputError(f"{self.path} is a transform, where an image is needed.")
+            raise InputError(f"{self.path} holds {self._kind}, where an image is needed.")
         return self.content
 
-    def transform(self) -> Warp | Linear:
-        if isinstance(self.content, Image):
+    def points(self) -> Points:
+        if not isinstance(self.content, Points):
             raise InputError(
-                f"{self.path} is an image, where a transform is needed: an ITK .tfm or .mat, "
-                "or a displacement field of shape (X, Y, Z, 1, 3) with the vector intent."
+                f"{self.path} holds {self._kind}, where points are needed: CSV, .fcsv or .mrk.json."
             )
         return self.content
+
+    def transform(
+        self, kind: MatrixFormat | None = None, fixed: Grid | None = None, moving: Grid | None = None
+    ) -> Linear | Warp | Chain:
+        """The arguments say what a plain text matrix means."""
+        if isinstance(self.content, Image | Points):
+            raise InputError(
+                f"{self.path} holds {self._kind}, where a transform is needed: an ITK .tfm, .mat or .h5, "
+                "or a displacement field of shape (X, Y, Z, 1, 3) with the vector intent."
+            )
+        if not isinstance(self.content, TextMatrix):
+            return self.content
+        with reading(self.path):
+            return self.content.meaning(kind, fixed, moving)
+
+    @property
+    def _kind(self) -> str:
+        return {Image: "an image", Points: "points"}.get(type(self.content), "a transform")
 
 
 def file_sha256(path: PathLike) -> str:
@@ -73,7 +97,7 @@ def file_sha256(path: PathLike) -> str:
 
 
 @contextmanager
-def _reading(name: object) -> Iterator[None]:
+def reading(name: object) -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -87,24 +111,30 @@ def _reading(name: object) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: it is truncated or damaged ({detail}).") from error
 
 
-def load(path: PathLike, *, pixel_size_mm: float | None = None, slices: slice | None = None) -> Loaded:
+def load(
+    path: PathLike,
+    *,
+    pixel_size_mm: float | None = None,
+    slices: slice | None = None,
+    frame: Frame | None = None,
+) -> Loaded:
     """Read whatever a path holds. '-' is NIfTI on standard input."""
     check_positive("--pixel-size", pixel_size_mm)
     name = os.fspath(path)
-    with _reading("standard input" if name == STREAM else name):
-        loaded = _load(name, slices)
+    with reading("standard input" if name == STREAM else name):
+        loaded = _load(name, slices, frame)
         if not isinstance(image := loaded.content, Image):
             return loaded
         if slices is not None and loaded.format != "DXchange":
             image = _take_slices(image, slices)
         if pixel_size_mm is not None and not image.grid.spacing_known:
-            image = _with_pixel_size(image, pixel_size_mm)
+            image, loaded = _with_pixel_size(image, pixel_size_mm), replace(loaded, sized=True)
     if name != STREAM and loaded.format != "DICOM" and not image.labels:
         image = _with_names_from_table(image, Path(paths.beside(name, ".tsv")))
     return replace(loaded, content=image)
 
 
-def _load(name: str, slices: slice | None) -> Loaded:
+def _load(name: str, slices: slice | None, frame: Frame | None) -> Loaded:
     path, suffix = Path(name), paths.suffix(name)
     if name == STREAM or path.is_fifo():
         if name == STREAM and sys.stdin.isatty():
@@ -120,8 +150,8 @@ def _load(name: str, slices: slice | None) -> Loaded:
     if suffix in paths.NIFTI:
         with path.open("rb") as stream:
             return Loaded(nifti.read(stream, name), name, "NIfTI")
-    if suffix in paths.LINEAR:
-        return Loaded(itk.read_linear(path), name, "ITK transform")
+    if suffix in paths.POINTS or suffix == ".json":
+        return Loaded(point_files.read(path, frame), name, "points")
     if suffix in paths.RASTER:
         from mvatools.io import raster
 
@@ -129,13 +159,19 @@ def _load(name: str, slices: slice | None) -> Loaded:
     if suffix in paths.HDF5:
         from mvatools.io import dxchange
 
-        return Loaded(dxchange.read(path, slices or slice(None)), name, "DXchange")
+        if not dxchange.holds_transform(path):
+            return Loaded(dxchange.read(path, slices or slice(None)), name, "DXchange")
+    if suffix in paths.LINEAR + paths.HDF5:
+        matrix = matrices.read(path)
+        return (
+            Loaded(matrix, name, "text matrix") if matrix else Loaded(itk.read(path), name, "ITK transform")
+        )
     if dicom.is_dicom_file(path):
         return Loaded(dicom.read(path), name, "DICOM")
     for kind, suffixes in _NOT_READ_YET.items():
         if suffix in suffixes:
             raise InputError(f"mva does not read {kind} files yet; convert it to NIfTI.")
-    raise InputError("it is not NIfTI, DICOM, DXchange HDF5, PNG, TIFF or an ITK transform.")
+    raise InputError("it is not NIfTI, DICOM, DXchange HDF5, PNG, TIFF, a transform or a point file.")
 
 
 def _take_slices(image: Image, slices: slice) -> Image:
@@ -166,7 +202,7 @@ def _with_pixel_size(image: Image, size_mm: float) -> Image:
 def _with_names_from_table(image: Image, table: Path) -> Image:
     if not table.is_file() or not looks_like_labels(image):
         return image
-    with _reading(table):
+    with reading(table):
         found = tables.read_label_table(table)
     return image if found is None else replace(image, labels=found[1])
 
@@ -179,71 +215,25 @@ def read(path: PathLike, *, pixel_size_mm: float | None = None, slices: slice | 
     return load(path, pixel_size_mm=pixel_size_mm, slices=slices).image()
 
 
-def read_transform(path: PathLike) -> Warp | Linear:
-    """Read an ITK linear transform or displacement field."""
-    return load(path).transform()
+def read_transform(
+    path: PathLike,
+    *,
+    format: MatrixFormat | None = None,
+    fixed: Image | None = None,
+    moving: Image | None = None,
+) -> Linear | Warp | Chain:
+    """Read an ITK transform or displacement field. A text matrix needs `format`; FLIRT's, its images."""
+    return load(path).transform(format, *(each.grid if each else None for each in (fixed, moving)))
+
+
+def read_points(path: PathLike, *, frame: Frame | None = None) -> Points:
+    """Read CSV, .fcsv or .mrk.json. `frame` is for columns headed plain x, y, z."""
+    return load(path, frame=frame).points()
 
 
 def read_angles(path: PathLike) -> Array:
-    with _reading(path):
+    with reading(path):
         return tables.read_angles(Path(path))
-
-
-def check_label_table(path: str) -> None:
-    """Refuse to overwrite a STEM.tsv that holds anything but label names."""
-    check_writable(path)
-    if os.path.isfile(path) and os.path.getsize(path):
-        with _reading(path):
-            found = tables.read_label_table(Path(path))
-        if found is None or sorted(found[0]) != ["index", "name"]:
-            raise InputError(
-                f"{path} holds more than label names, and would be overwritten. Rename the output."
-            )
-
-
-def writers(path: str, content: Content) -> dict[str, Writer]:
-    """The files that store `content` at `path`, the one at `path` last."""
-    suffix = paths.suffix(path)
-    if isinstance(content, Linear):
-        return {path: lambda stream: itk.write_linear(stream, content, suffix)}
-    if isinstance(content, Warp):
-        return {path: lambda stream: nifti.write_warp(stream, content, compress=suffix == ".nii.gz")}
-    if suffix in paths.RASTER:
-        from mvatools.io import raster
-
-        return {path: lambda stream: raster.write(stream, content, "PNG" if suffix == ".png" else "TIFF")}
-    files: dict[str, Writer] = {}
-    if content.labels is not None and path != STREAM and not is_device(path):
-        present = np.unique(label_values(content, "label map")).tolist() if not content.labels else []
-        names = content.labels or {number: f"label {number}" for number in present if number}
-        check_label_table(table := paths.beside(path, ".tsv"))
-        files[table] = lambda stream: tables.write_label_table(stream, names)
-    return files | {path: lambda stream: nifti.write_image(stream, content, compress=suffix == ".nii.gz")}
-
-
-def write(path: PathLike, content: Content) -> None:
-    """Write an image, a warp or a linear transform, whole or not at all. Labels also get STEM.tsv."""
-    if isinstance(path, Content):
-        raise InputError("write takes the path first, then what to write.")
-    name = os.fspath(path)
-    allowed = {Linear: paths.LINEAR, Warp: paths.NIFTI, Image: paths.NIFTI + paths.RASTER}.get(type(content))
-    if allowed is None:
-        raise InputError(f"Cannot write a {type(content).__name__}; pass its image, transform or warp.")
-    if name != STREAM:
-        paths.check_suffix(name, allowed)
-    check_writable(name)
-    with Staging() as staging:
-        for each, writer in writers(name, content).items():
-            staging.add(each, writer)
-        staging.publish()
-
-
-def convert(source: PathLike, target: PathLike, *, orient: str | None = None) -> None:
-    """Store an image in another format or axis order, keeping its values."""
-    if paths.same_file(os.fspath(source), os.fspath(target)):
-        raise InputError(f"{target} is also the input; name another output.")
-    image = read(source)
-    write(target, image if orient is None else reorient(image, orient))
 
 
 def info(path: PathLike) -> dict[str, Any]:

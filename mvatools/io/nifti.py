@@ -23,6 +23,7 @@ from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
 _LABEL_INTENT, _RAS_VECTOR_INTENT, _VECTOR_INTENT = 1002, 1006, 1007
+_TENSOR_INTENT = 1005
 _TIME_UNITS = {8: "sec", 16: "msec", 24: "usec"}
 _HEADER_OF_MAGIC = {(344, b"n+1\0"): nibabel.Nifti1Header, (4, b"n+2\0"): nibabel.Nifti2Header}
 _BLOCK = 1 << 22
@@ -68,6 +69,8 @@ def read(stream: BinaryIO, name: str) -> Image | Warp:
     facts, intent = extension.find(header), int(header["intent_code"])
     if data.ndim == 5 and data.shape[3] == 1 and intent in (_VECTOR_INTENT, _RAS_VECTOR_INTENT):
         return _as_warp(header, data[:, :, :, 0], facts, name)
+    if intent == _TENSOR_INTENT:
+        raise InputError("it holds tensors, which mva cannot reorient yet.")
     volumes = [size for size in data.shape[3:] if size > 1]
     if data.ndim < 2 or len(volumes) > 1:
         raise InputError(f"it has shape {describe_shape(data.shape)}; mva reads 2D, 3D and 4D images.")

@@ -8,13 +8,14 @@ STREAM = "-"
 NIFTI = (".nii.gz", ".nii")
 RASTER = (".png", ".tif", ".tiff")
 HDF5 = (".h5", ".hdf5", ".hdf")
-LINEAR = (".tfm", ".txt", ".mat")
+LINEAR = (".tfm", ".txt", ".mat", ".h5")
+POINTS = (".csv", ".tsv", ".fcsv", ".mrk.json")
 
 
 def suffix(path: str) -> str:
-    """The suffix in lower case, counting .gz with the one before it."""
+    """The suffix in lower case, counting .gz and .mrk.json as one with what they follow."""
     root, last = os.path.splitext(path.lower())
-    return os.path.splitext(root)[1] + last if last == ".gz" else last
+    return os.path.splitext(root)[1] + last if last == ".gz" or path.lower().endswith(".mrk.json") else last
 
 
 def beside(path: str, ending: str) -> str:

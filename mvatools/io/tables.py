@@ -1,9 +1,10 @@
-"""The small text files around images: label names, and projection angles."""
+"""The small text files around images: label names, projection angles, tables of numbers."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,12 +13,12 @@ import numpy as np
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 64 * 2**20
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _lines(path: Path) -> list[str]:
+def lines(path: Path) -> list[str]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB for a text file.")
     try:
@@ -26,20 +27,41 @@ def _lines(path: Path) -> list[str]:
         raise InputError("it is not UTF-8 text; save it as UTF-8.") from error
 
 
+def as_text(cell: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell) else cell
+
+
+@dataclass(frozen=True, eq=False)
+class NumberTable:
+    columns: Sequence[str]
+    rows: Array
+
+    def write(self, stream: BinaryIO, delimiter: str) -> None:
+        np.savetxt(
+            stream,
+            self.rows.round(5) + 0,
+            "%.5f",
+            delimiter,
+            header=delimiter.join(self.columns),
+            comments="",
+        )
+
+
 def read_label_table(path: Path) -> tuple[list[str], dict[int, str]] | None:
     """The columns and the names of a table with `index` and `name`; None for any other table."""
-    lines = _lines(path)
-    for first, line in enumerate(lines):
+    text = lines(path)
+    for first, line in enumerate(text):
         for delimiter in "\t,;":
             columns = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
             if {"index", "name"} <= set(columns):
-                return [*filter(None, columns)], _names(lines, first, columns, delimiter)
+                return [*filter(None, columns)], _names(text, first, columns, delimiter)
     return None
 
 
-def _names(lines: list[str], header: int, columns: list[str], delimiter: str) -> dict[int, str]:
+def _names(text: list[str], header: int, columns: list[str], delimiter: str) -> dict[int, str]:
     names = {}
-    for number, cells in enumerate(csv.reader(lines[header + 1 :], delimiter=delimiter), header + 2):
+    for number, cells in enumerate(csv.reader(text[header + 1 :], delimiter=delimiter), header + 2):
         row = dict(zip(columns, map(str.strip, cells)))
         if not any(row.values()) or cells[0].startswith("#"):
             continue
@@ -51,19 +73,18 @@ def _names(lines: list[str], header: int, columns: list[str], delimiter: str) ->
 
 
 def write_label_table(stream: BinaryIO, names: Mapping[int, str]) -> None:
-    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
     table = csv.writer(text, delimiter="\t", lineterminator="\n")
     table.writerow(["index", "name"])
     for index, name in sorted(names.items()):
-        table.writerow([index, f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) else name])
+        table.writerow([index, as_text(name)])
     stream.write(text.getvalue().encode())
 
 
 def read_angles(path: Path) -> Array:
     """Degrees in one column or one row. Titles above them, comments and empty lines are skipped."""
     rows: list[list[str]] = []
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines(path), 1):
         line = line.partition("#")[0].replace("\N{MINUS SIGN}", "-").strip(" \t;,")
         # A line's only comma is a decimal comma, and so are commas between semicolons.
         if ";" in line or (line.count(",") == 1 and not re.search(r"[.\s]", line)):

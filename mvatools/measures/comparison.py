@@ -13,7 +13,7 @@ from mvatools.core.messages import warn
 from mvatools.core.options import ComparisonKind
 from mvatools.measures.fidelity import ImageScore, image_score
 from mvatools.measures.overlap import LabelScore, label_scores
-from mvatools.transforms.linear import Linear
+from mvatools.transforms.chain import Transform
 from mvatools.transforms.positions import Positions
 from mvatools.transforms.regrid import mask_on_grid, onto_grid
 from mvatools.transforms.warp import Warp
@@ -35,8 +35,8 @@ class TransformScore:
 
 
 def compare(
-    truth: Image | Warp | Linear,
-    found: Image | Warp | Linear,
+    truth: Image | Transform,
+    found: Image | Transform,
     *,
     mask: Image | None = None,
     kind: ComparisonKind = "auto",
@@ -65,7 +65,13 @@ def compare(
     if kind == "images":
         found = onto_grid(replace(found, labels=None), truth.grid, "result")
         a, b = layout.pack(truth.data), layout.pack(found.data)
-        counted = counted & np.isfinite(a) & np.isfinite(b)
+        counted = counted & np.isfinite(a)
+        if missing := np.count_nonzero(counted & ~np.isfinite(b)):
+            warn(
+                f"The result is NaN or infinite at {missing / counted.sum():.2%} of the voxels, "
+                "which go unscored."
+            )
+        counted &= np.isfinite(b)
         if not counted.any():
             raise InputError("No voxel is finite in both images.")
         return image_score(a, b, counted)
@@ -76,6 +82,10 @@ def compare(
         warn(f"The two maps number {moved[0]} differently; labels are matched by number.")
     found = onto_grid(Image(label_values(found, "result"), found.grid, {}), truth.grid, "result")
     a, b = (layout.pack(each, each.dtype) * counted for each in (label_values(truth, "truth"), found.data))
+    if a.max() != b.max() and all(
+        ((each == 0) | (each == each.max())).all() and each.max() for each in (a, b)
+    ):
+        b = (b != 0) * a.max()  # two masks, such as 0/1 and 0/255
     scores = label_scores(a, b, layout.grid, second | first)
     if not scores:
         raise InputError("Both label maps are empty, so there is nothing to compare.")
@@ -87,7 +97,7 @@ def _counted(mask: Image | None, grid: Grid) -> Array:
     return Layout.stored(grid).pack(chosen, bool)
 
 
-def _compare_transforms(truth: Warp | Linear, found: Warp | Linear, mask: Image | None) -> TransformScore:
+def _compare_transforms(truth: Transform, found: Transform, mask: Image | None) -> TransformScore:
     grid = next((each.grid for each in (truth, found, mask) if isinstance(each, Warp | Image)), None)
     if grid is None:
         raise InputError(

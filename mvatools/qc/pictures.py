@@ -10,6 +10,8 @@ from mvatools.core.image import Image
 from mvatools.core.intensity import subsample
 from mvatools.core.labels import looks_like_labels
 from mvatools.kernels.separable import gaussian
+from mvatools.qc.plots import clouds as clouds
+from mvatools.qc.plots import traces
 from mvatools.qc.sheet import Cut, Picture, Row, cuts_through, draw, grey, window
 from mvatools.transforms.determinant import jacobian
 from mvatools.transforms.resample import resample
@@ -128,12 +130,18 @@ def contour(image: Image, mask: Image) -> Picture:
     return draw(rows, cuts_through(image.grid, mask), letters=image.grid.spacing_known)
 
 
-def alignment(fixed: Image, moving: Image, aligned: Image, warp: Warp | None = None) -> Picture:
+def alignment(
+    fixed: Image, moving: Image, aligned: Image, warp: Warp | None = None, one_sided: Image | None = None
+) -> Picture:
     before = resample(moving.with_data(moving.data), [], fixed.grid, "linear").image
     rows: list[Row] = [
         ("Before: the moving image, with the fixed one's edges", _edges(grey(before, window(moving)), fixed)),
         ("After: the edges should follow the anatomy", _edges(grey(aligned, window(moving)), fixed)),
     ]
+    if one_sided is not None:
+        rows.append(
+            ("What only one image shows", _outlined(grey(fixed), lambda cut: cut.of(one_sided) > 0.5, _CYAN))
+        )
     if warp is not None:
         rows.append(_volume_change_row(warp, total=False))
     return draw(rows, cuts_through(fixed.grid, _bulk(fixed)), letters=fixed.grid.spacing_known)
@@ -153,13 +161,23 @@ def volume_change(warp: Warp, *, total: bool) -> Picture:
     )
 
 
+def motion(table: Array) -> Picture:
+    return traces(
+        [
+            ("Translation in mm: R red, A green, S blue", table[:, :3]),
+            ("Rotation in degrees, about R red, A green, S blue", table[:, 3:6]),
+            ("Framewise displacement in mm", table[:, 6:]),
+        ]
+    )
+
+
 def growth(tissue: Image, density: Image, levels: tuple[float, float]) -> Picture:
     shades = (
         tissue.data
         if not tissue.is_series
         else tissue.data[..., :3] @ np.arange(1, 4)[: tissue.data.shape[3]]
     )
-    under = grey(Image(shades, tissue.grid), (0, 1.3 * float(subsample(shades).max()) or 1))
+    under = grey(Image(shades, tissue.grid), (0, 1.3 * float(np.nanmax(subsample(shades))) or 1))
 
     def heat(cut: Cut) -> Array:
         level = np.sqrt(cut.of(density).clip(0, 1))[..., None]

@@ -74,8 +74,8 @@ def grey(image: Image, limits: tuple[float, float] | None = None) -> Callable[[C
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(14)
+def font(size: int = 14) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
 
 
 def draw(rows: Sequence[Row], cuts: Sequence[Cut], *, letters: bool = True) -> Picture:
@@ -87,7 +87,7 @@ def draw(rows: Sequence[Row], cuts: Sequence[Cut], *, letters: bool = True) -> P
     pen = ImageDraw.Draw(sheet)
     for number, (caption, paint) in enumerate(rows):
         left, top = (number * width, 0) if across else (0, number * height)
-        pen.text((left + 4, top + 3), caption, "white", _font())
+        pen.text((left + 4, top + 3), caption, "white", font())
         for cut in cuts:
             sheet.paste(PIL.Image.fromarray(paint(cut).clip(0, 255).astype(np.uint8)), (left, top + _CAPTION))
             if letters:
@@ -95,8 +95,8 @@ def draw(rows: Sequence[Row], cuts: Sequence[Cut], *, letters: bool = True) -> P
                     tuple(codes) for axis, codes in enumerate(AXIS_CODES) if axis != cut.axis
                 )
                 middle = top + _CAPTION + cut.size[1] // 2
-                pen.text((left + 2, middle), low, "yellow", _font())
-                pen.text((left + cut.size[0] - 12, middle), high, "yellow", _font())
-                pen.text((left + cut.size[0] // 2, top + _CAPTION), up, "yellow", _font())
+                pen.text((left + 2, middle), low, "yellow", font())
+                pen.text((left + cut.size[0] - 12, middle), high, "yellow", font())
+                pen.text((left + cut.size[0] // 2, top + _CAPTION), up, "yellow", font())
             left += cut.size[0] + 4
     return sheet

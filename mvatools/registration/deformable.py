@@ -1,38 +1,32 @@
-"""Diffeomorphic demons."""
+"""Deformable registration: demons, free-form deformation and viscous flow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
 
 from mvatools.core import options
-from mvatools.core.errors import InputError, ResultError, check_choice, check_range
+from mvatools.core.errors import check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
-from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
 from mvatools.kernels.separable import resize
-from mvatools.registration.flow import Flow, unfold
-from mvatools.registration.linear import Start, assess, start_transform
-from mvatools.registration.pyramid import Pair, prepare
-from mvatools.registration.search import Search
-from mvatools.transforms.determinant import jacobian
+from mvatools.registration.correlation import LocalCorrelation
+from mvatools.registration.forces import Force, MutualInformation, SquaredDifference, Thirion
+from mvatools.registration.level import Level
+from mvatools.registration.linear import Start
+from mvatools.registration.mind import Mind
+from mvatools.registration.models import AdditiveDemons, Demons, Model, SymmetricDemons
+from mvatools.registration.multilevel import DeformableResult, Deformation
+from mvatools.registration.pyramid import prepare
+from mvatools.registration.spline import Spline
+from mvatools.transforms.flows import logarithm
 from mvatools.transforms.linear import Linear
-from mvatools.transforms.resample import resample
-from mvatools.transforms.warp import Warp
 
-MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
-
-
-@dataclass(frozen=True)
-class DemonsResult:
-    image: Image  # the moving image on the fixed grid
-    warp: Warp  # the whole map, its linear start included
-    metric: str
-    similarity_before: float  # after the linear start
-    similarity_after: float
-    jacobian_min: float
-    folded_fraction: float
-    overlap: float
+_FORCES: dict[str, type[Force]] = {
+    "lncc": LocalCorrelation,
+    "ssd": SquaredDifference,
+    "mi": MutualInformation,
+    "mind": Mind,
+}
+_VARIANTS = {"diffeomorphic": Demons, "log-symmetric": SymmetricDemons, "additive": AdditiveDemons}
+_SPLIT_VOXELS = 700_000
 
 
 def demons(
@@ -41,90 +35,108 @@ def demons(
     *,
     init: Start = "auto",
     metric: options.DeformableMetric = "auto",
-    smoothness: float = options.SMOOTHNESS,
+    variant: options.Variant = options.VARIANT,
+    regulariser: options.Regulariser = options.REGULARISER,
+    velocity: bool = False,
+    smoothness: float | None = None,
     iterations: Sequence[int] = options.DEMONS_ITERATIONS,
     fixed_mask: Image | None = None,
     moving_mask: Image | None = None,
     seed: int = options.SEED,
-) -> DemonsResult:
-    """Deform `moving` onto `fixed` without folding.
+) -> DeformableResult:
+    """Deform `moving` onto `fixed`. Only the additive variant can fold.
 
     `init` 'auto' runs an affine registration first; 'identity' trusts the headers. `iterations` has
     a count for each level, coarsest first, each half the spacing of the one before. `smoothness`
-    scales the regularisation. Raises ResultError if the images end up apart or unrelated.
+    scales the regularisation; by default it is 1, and up to 2.5 at the last level if the warp has
+    proved smooth. `velocity` also returns the field whose flow is the warp.
+    Raises ResultError if the images end up apart or unrelated.
     """
+    check_choice("variant", variant, options.Variant)
+    check_choice("regulariser", regulariser, options.Regulariser)
+    additive = variant == "additive"
+    metric = _checked(metric, "ssd" if additive else "lncc", smoothness)
+    pair = prepare(fixed, moving, fixed_mask, moving_mask)
+    job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
+    force = Thirion if additive and metric == "ssd" else _FORCES[metric]
+
+    def model(level: Level, field: Array, stiffening: float) -> Model:
+        return _VARIANTS[variant](level, field, force, smoothness or stiffening, regulariser)
+
+    job.run(model, discrete=not additive, adapt=not additive)
+    flow = None
+    if velocity:
+        field = job.field if variant == "log-symmetric" else logarithm(job.shifts)
+        flow = job.as_warp(job.on_whole_grid(field), Linear(planar=pair.planar))
+    return job.finish(moving, metric, may_fold=additive, velocity=flow)
+
+
+def ffd(
+    fixed: Image,
+    moving: Image,
+    *,
+    init: Start = "auto",
+    metric: options.DeformableMetric = "auto",
+    knot_spacing_mm: float | None = None,
+    smoothness: float | None = None,
+    iterations: Sequence[int] = options.FFD_ITERATIONS,
+    fixed_mask: Image | None = None,
+    moving_mask: Image | None = None,
+    seed: int = options.SEED,
+) -> DeformableResult:
+    """As `demons`, with cubic B-splines and a bending energy. Knots are 4 voxels apart by default."""
+    metric = _checked(metric, "lncc", smoothness)
+    check_range("--knot-spacing", knot_spacing_mm, 2 * fixed.grid.finest_mm)
+    knots = (
+        options.KNOT_VOXELS if knot_spacing_mm is None else round(knot_spacing_mm / fixed.grid.finest_mm, 3)
+    )
+    pair = prepare(fixed, moving, fixed_mask, moving_mask)
+    job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
+    job.run(
+        lambda level, field, stiffening: Spline(
+            level, field, _FORCES[metric], smoothness or stiffening, knots
+        )
+    )
+    return job.finish(moving, metric)
+
+
+def fluid(
+    fixed: Image,
+    moving: Image,
+    *,
+    init: Start = "auto",
+    split: bool = True,
+    smoothness: float | None = None,
+    iterations: Sequence[int] = options.FLUID_ITERATIONS,
+    fixed_mask: Image | None = None,
+    moving_mask: Image | None = None,
+    seed: int = options.SEED,
+) -> DeformableResult:
+    """As `demons`, by viscous flow on mutual information.
+
+    With `split`, structure that only one image shows exerts no force, so it is carried along and not
+    squeezed away. The result's `one_sided` mask says where that is.
+    """
+    from mvatools.registration.viscous import Splitter, Viscous
+
+    _checked("mi", "mi", smoothness)
+    job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), init, seed, iterations)
+    splitter = Splitter(job.level(job.factor_for(_SPLIT_VOXELS)))
+    job.run(
+        lambda level, field, _: Viscous(
+            level, field, MutualInformation, smoothness or 1, splitter if split else None
+        ),
+        discrete=False,
+        adapt=False,
+    )
+    marked = resize(splitter.one_sided(job.shifts, aligned=True), job.shifts.shape[1:]) > 0.5
+    one_sided = job.pair.layout.unpack(job.on_whole_grid(marked, "constant").astype("uint8"))
+    return job.finish(moving, "mi", one_sided=Image(one_sided, fixed.grid, {1: "one-sided"}))
+
+
+def _checked(
+    metric: options.DeformableMetric, default: options.DeformableMetric, smoothness: float | None
+) -> options.DeformableMetric:
     check_choice("metric", metric, options.DeformableMetric)
     check_range("--smoothness", smoothness, 0.5, 10)
-    check_range("--seed", seed, 0)
-    if not 0 < len(iterations) <= MAX_LEVELS or not all(0 <= count <= MAX_ITERATIONS for count in iterations):
-        raise InputError(
-            f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
-        )
-    metric = "lncc" if metric == "auto" else metric
-    pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    matrix = pair.local(start_transform(init))
-    if init == "auto":
-        matrix = Search(12, "mi", True, np.random.default_rng(seed), halvings=1).matrix(pair, matrix)
-    fit = assess(pair, matrix, "mi")
-    shifts, before, after = _deform(
-        pair.on_one_scale() if metric == "ssd" else pair, matrix, metric, smoothness, iterations
-    )
-    warp = _as_warp(shifts, pair.transform(matrix), pair)
-    if init != "auto" and not fixed.grid.is_slice:  # record the start as it was given, unrounded
-        warp = replace(warp, start=start_transform(init))
-    jacobians = jacobian(warp).data
-    result = DemonsResult(
-        resample(moving, [warp], fixed.grid, "linear" if moving.labels is None else "labels").image,
-        warp,
-        metric,
-        before,
-        after,
-        float(jacobians.min()),
-        np.count_nonzero(jacobians <= 0) / jacobians.size,
-        fit.overlap,
-    )
-    if fit.fault:
-        raise ResultError(fit.fault, result)
-    if not result.jacobian_min > 0:
-        raise ResultError("The warp folds. Raise --smoothness.", result)
-    return result
-
-
-def _deform(
-    pair: Pair, matrix: Array, metric: str, smoothness: float, iterations: Sequence[int]
-) -> tuple[Array, float, float]:
-    """The shifts on the whole fixed grid, in its voxels, and the similarity without and with them."""
-    fixed = pair.fixed.cropped(pair.box)
-    shifts = np.zeros((3, 1, 1, 1), np.float32)
-    for level, count in zip(range(len(iterations) - 1, -1, -1), iterations):
-        spacing = fixed.grid.finest_mm * 2**level
-        scan = fixed.at(spacing)
-        shifts = _enlarged(shifts, scan.grid.shape)
-        flow = Flow(scan, pair.moving.at(spacing), matrix, metric)
-        flow.run(shifts, count, smoothness)
-    before, after = flow.similarity(NO_OFFSETS), flow.similarity(shifts)
-    del flow
-    if shifts.shape[1:] != pair.fixed.grid.shape:
-        beyond = [(part.start, size - part.stop) for part, size in zip(pair.box, pair.fixed.grid.shape)]
-        shifts = np.pad(shifts, [(0, 0), *beyond], mode="edge")
-    unfold(shifts)
-    return shifts, before, after
-
-
-def _enlarged(shifts: Array, shape: tuple[int, ...]) -> Array:
-    out = np.empty((3, *shape), np.float32)
-    for axis in range(3):
-        out[axis] = resize(shifts[axis] * np.float32(shape[axis] / shifts.shape[1 + axis]), shape)
-    return out
-
-
-def _as_warp(shifts: Array, start: Linear, pair: Pair) -> Warp:
-    affine, grid = pair.layout.grid.affine, pair.layout.source
-    to_moving = start.matrix @ affine
-    vectors = positions(
-        placement(to_moving - affine, to_moving[:3, :3]), shifts, shifts.shape[1:], out=shifts
-    )
-    displacement = np.empty((*grid.shape3, 3), np.float32, order="F")
-    for axis in range(3):
-        pair.layout.view(displacement[..., axis])[...] = vectors[axis]
-    return Warp(displacement, grid, start)
+    return default if metric == "auto" else metric

@@ -1,95 +1,100 @@
-"""What drives a deformation: a similarity measure's derivative by each voxel's position."""
+"""What drives a deformation: a similarity measure's derivative by each voxel's position.
+
+Forces are scaled to about 1 at a misplaced edge, which the step's floor assumes.
+"""
 
 import numpy as np
 
 from mvatools.core.grid import Array
+from mvatools.core.intensity import subsample
+from mvatools.kernels.interpolate import linear_with_slope
 from mvatools.kernels.jit import B3, D1, F3, F4, f32, kernel, unsigned
-from mvatools.kernels.separable import box_taps, correlate
+from mvatools.kernels.separable import gaussian
+from mvatools.registration.level import Level
 
-_RADIUS = 2
-# Local variance, on intensities from 0 to 1, below which a window counts as flat.
-_FLAT_VARIANCE = 1e-5
-
-
-class LocalCorrelation:
-    """Squared correlation in a box around each voxel, with its exact gradient."""
-
-    def __init__(self, fixed: Array, per_voxel: Array) -> None:
-        self._fixed = fixed
-        self._taps = [box_taps(max(round(_RADIUS * scale), 1) if scale else 0) for scale in per_voxel]
-        self._fixed_means = correlate(np.stack([fixed, fixed * fixed]), self._taps)
-        variance = self._fixed_means[1] - self._fixed_means[0] ** 2
-        self._textured = int(np.count_nonzero(variance > _FLAT_VARIANCE)) or 1
-
-    def pull(self, warped: Array, inside: Array, out: Array, scratch: Array) -> float:
-        """Set `out[0]` to the measure's derivative by each warped intensity. Return the measure."""
-        rows = warped.shape[0] * warped.shape[1]
-        scores = np.empty(rows)
-        _products(rows, self._fixed, warped, scratch)
-        correlate(scratch, self._taps, out)
-        _coefficients(rows, self._fixed_means, out, inside, scratch, scores)
-        correlate(scratch, self._taps, out)
-        _combine(rows, self._fixed, warped, out)
-        return float(scores.sum()) / self._textured
+_BINS, _PARZEN_BINS = 32, 1.0
 
 
-class SquaredDifference:
-    """Minus the mean squared difference, for scans of one contrast and scale."""
+class Force:
+    """A measure that is higher for a better match."""
 
-    def __init__(self, fixed: Array, per_voxel: Array) -> None:
-        self._fixed = fixed
+    def __init__(self, level: Level) -> None:
+        self.level = level
 
-    def pull(self, warped: Array, inside: Array, out: Array, scratch: Array) -> float:
-        np.subtract(self._fixed, warped, out=out[0])
-        out[0] *= inside
-        score = -float(np.square(out[0], out=scratch[0]).mean(dtype=np.float64))
-        out[0] *= f32(100)  # about the size of the correlation's force, which the step's floor assumes
+    def prepare(self, shifts: Array) -> None:
+        """Adapt to the deformation that a level starts from."""
+
+    def pull(self, out: Array, scratch: Array) -> float:
+        """Set `out[0]` to the derivative by each warped intensity. Return the measure."""
+        raise NotImplementedError
+
+    def __call__(self, shifts: Array, out: Array, scratch: Array) -> float:
+        """Set `out` to the force under `shifts`. Return the measure."""
+        level = self.level
+        level.warp(shifts)
+        score = self.pull(scratch, out)
+        along_gradient(level.rows, level.warped, scratch[0], level.inside, level.per_voxel, out)
         return score
 
 
-FORCES: dict[str, type[LocalCorrelation | SquaredDifference]] = {
-    "lncc": LocalCorrelation,
-    "ssd": SquaredDifference,
-}
+class SquaredDifference(Force):
+    """Minus the mean squared difference, for scans of one contrast and scale."""
+
+    def pull(self, out: Array, scratch: Array) -> float:
+        difference = np.subtract(self.level.fixed.values, self.level.warped, out=out[0])
+        difference *= self.level.inside
+        error = float(np.square(difference, out=scratch[0]).mean(dtype=np.float64))
+        difference *= f32(0.1 / (error + 1e-4))
+        return -error
+
+
+class Thirion(SquaredDifference):
+    """Thirion's own step, d * g / (|g|^2 + d^2) for the difference d and the fixed gradient g."""
+
+    def __init__(self, level: Level) -> None:
+        super().__init__(level)
+        self._gradient, ones = level.vectors(), np.ones(level.shape, np.float32)
+        along_gradient(level.rows, level.fixed.values, ones, ones > 0, level.per_voxel, self._gradient)
+        self._strength = np.square(self._gradient).sum(axis=0) + f32(1e-6)
+
+    def __call__(self, shifts: Array, out: Array, scratch: Array) -> float:
+        self.level.warp(shifts)
+        difference = (self.level.fixed.values - self.level.warped) * self.level.inside
+        squares = np.square(difference)
+        np.multiply(self._gradient, difference / (self._strength + squares), out=out)
+        return -float(squares.mean(dtype=np.float64))
+
+
+class MutualInformation(Force):
+    """Parzen mutual information, with each voxel counted by its `weights`, if set."""
+
+    weights: Array | None = None
+
+    def pull(self, out: Array, scratch: Array) -> float:
+        level = self.level
+        rows, columns = (
+            np.rint(subsample(each) * (_BINS - 1)).astype(int) for each in (level.fixed.values, level.warped)
+        )
+        weights = subsample(level.inside) * (1.0 if self.weights is None else subsample(self.weights))
+        counts = np.bincount(rows * _BINS + columns, weights, _BINS**2).reshape(1, _BINS, _BINS)
+        joint = gaussian(counts / max(counts.sum(), 1), (0, _PARZEN_BINS, _PARZEN_BINS)) + f32(1e-7)
+        logs = np.log(joint / (joint.sum(axis=1, keepdims=True) * joint.sum(axis=2, keepdims=True)))
+        slopes = np.gradient(gaussian(logs, (0, _PARZEN_BINS, _PARZEN_BINS)), axis=2) * f32(_BINS / 4)
+        _look_up(level.rows, slopes, level.fixed.values, level.warped, out[0])
+        if self.weights is not None:
+            out[0] *= self.weights
+        return float((joint * logs).sum())
 
 
 @kernel
-def _products(start: int, stop: int, fixed: F3, warped: F3, out: F4) -> None:
+def _look_up(start: int, stop: int, table: F3, fixed: F3, warped: F3, out: F3) -> None:
+    flat, top = table.reshape(-1), f32(_BINS - 1)
     for row in range(start, stop):
         i, j = divmod(row, fixed.shape[1])
         for k in range(fixed.shape[2]):
-            value = warped[i, j, k]
-            out[0, i, j, k], out[1, i, j, k], out[2, i, j, k] = value, value * value, value * fixed[i, j, k]
-
-
-@kernel
-def _coefficients(start: int, stop: int, fixed: F4, warped: F4, inside: B3, out: F4, scores: D1) -> None:
-    """From local means, the three terms whose box sums give the gradient of the correlation."""
-    squares = np.empty(inside.shape[2], np.int32)
-    for row in range(start, stop):
-        i, j = divmod(row, inside.shape[1])
-        for k in range(inside.shape[2]):
-            mean_f, mean_w = fixed[0, i, j, k], warped[0, i, j, k]
-            cross = warped[2, i, j, k] - mean_f * mean_w
-            spread_f = fixed[1, i, j, k] - mean_f * mean_f + f32(_FLAT_VARIANCE)
-            spread_w = warped[1, i, j, k] - mean_w * mean_w + f32(_FLAT_VARIANCE)
-            a = cross / (spread_f * spread_w) if inside[i, j, k] else f32(0)
-            c = a * cross / spread_w
-            out[0, i, j, k], out[1, i, j, k], out[2, i, j, k] = a, c, c * mean_w - a * mean_f
-            squares[k] = np.int32(a * cross * f32(2**16))  # an integer sum vectorises
-        total = 0
-        for k in range(inside.shape[2]):
-            total += squares[k]
-        scores[row] = total / 2**16
-
-
-@kernel
-def _combine(start: int, stop: int, fixed: F3, warped: F3, sums: F4) -> None:
-    for row in range(start, stop):
-        i, j = divmod(row, fixed.shape[1])
-        for k in range(fixed.shape[2]):
-            rest = sums[2, i, j, k] - warped[i, j, k] * sums[1, i, j, k]
-            sums[0, i, j, k] = fixed[i, j, k] * sums[0, i, j, k] + rest
+            out[i, j, k] = linear_with_slope(
+                flat, table.shape, f32(0), top * fixed[i, j, k], top * warped[i, j, k]
+            )[0]
 
 
 @kernel

@@ -4,39 +4,47 @@ One kernel call scores all poses, which SciPy's one-problem optimisers cannot of
 """
 
 import itertools
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import expm
 
 from mvatools.core.grid import Array
-from mvatools.registration.histogram import Matcher
 
 
-def generators(dof: int, planar: bool, points: Array) -> Array:
-    """(K, 4, 4) motions, combined so that a unit step of each moves `points` by 1 mm, independently.
-
-    In a planar problem axis 0 is across the slice, and nothing moves along it.
-    """
-    axes = (1, 2) if planar else (0, 1, 2)
+def motions(dof: int, axes: tuple[int, ...]) -> Array:
+    """The (K, 4, 4) infinitesimal motions along and among `axes`."""
 
     def unit(row: int, column: int) -> Array:
         return np.outer(np.eye(4)[row], np.eye(4)[column])
 
-    motions = [unit(axis, 3) for axis in axes]
+    found = [unit(axis, 3) for axis in axes]
     if dof == 12:
-        motions += [unit(row, column) for row in axes for column in axes]
+        found += [unit(row, column) for row in axes for column in axes]
     else:
-        motions += [unit(a, b) - unit(b, a) for a, b in itertools.combinations(axes, 2)]
+        found += [unit(a, b) - unit(b, a) for a, b in itertools.combinations(axes, 2)]
     if dof == 7:
-        motions.append(np.sum([unit(axis, axis) for axis in axes], axis=0))
-    basis = np.array(motions)
+        found.append(np.sum([unit(axis, axis) for axis in axes], axis=0))
+    return np.array(found)
+
+
+def generators(dof: int, planar: bool, points: Array) -> Array:
+    """Motions combined so that a unit step of each moves `points` by 1 mm, independently.
+
+    In a planar problem axis 0 is across the slice, and nothing moves along it.
+    """
+    basis = motions(dof, (1, 2) if planar else (0, 1, 2))
     homogeneous = np.c_[points, np.ones(len(points))]
     gram = np.einsum("kab,bc,lac->kl", basis, homogeneous.T @ homogeneous / len(points), basis)
     return np.tensordot(np.linalg.inv(np.linalg.cholesky(gram + 1e-9 * np.eye(len(gram)))), basis, 1)
 
 
+class Scorer(Protocol):
+    def value_and_gradient(self, poses: Array, gates: Array) -> tuple[Array, Array]: ...
+
+
 def improve(
-    matcher: Matcher, poses: Array, basis: Array, *, step_mm: float, done_mm: float, rounds: int, roam: bool
+    matcher: Scorer, poses: Array, basis: Array, *, step_mm: float, done_mm: float, rounds: int, roam: bool
 ) -> Array:
     """Climb from each pose until its steps are under `done_mm`.
 

@@ -17,7 +17,7 @@ _FINEST_SAMPLES, _BINS = 200_000, 32
 _ROTATIONS, _PLANAR_ROTATIONS = 96, 18
 _FINALISTS = 6
 # A turned start must beat the headers' orientation by this factor, or symmetric objects would flip.
-_CLEARLY_BETTER = 1.04
+_CLEARLY_BETTER = 1.15
 _SLAB_SHARE = 0.6
 
 
@@ -28,6 +28,7 @@ class Search:
     everywhere: bool  # try all orientations and positions, not only the start
     rng: np.random.Generator
     halvings: int = 99  # how often, at most, the coarsest spacing is halved
+    skipped: int = 0  # coarse levels that the start has already been through
 
     def matrix(self, pair: Pair, start: Array) -> Array:
         """The fixed-to-moving matrix, between the scans' own frames."""
@@ -43,7 +44,9 @@ class Search:
         poses, turned = (start @ frame)[None], np.zeros(1, bool)
         if self.everywhere:
             poses, turned = self._finalists(own, other, frame, poses[0], spacings[0])
-        for level, spacing in enumerate(track(spacings, "Aligning")):
+        for level, spacing in track(
+            list(enumerate(spacings))[min(self.skipped, len(spacings) - 1) :], "Aligning"
+        ):
             count = _FINEST_SAMPLES if spacing == every_spacing[-1] else min(5000 * 3**level, _FINEST_SAMPLES)
             samples = Samples.of(own.at(spacing), frame, count, self.rng)
             bins = int(np.clip(math.sqrt(len(samples.table)) / 4, _SEARCH_BINS, _BINS))
@@ -91,7 +94,7 @@ class Search:
         evidence = _evidence(matcher, found)
         turn = np.linalg.inv(header[:3, :3]) @ found[:, :3, :3]
         cosines = (np.trace(turn, axis1=1, axis2=2) / np.cbrt(np.linalg.det(turn)) - 1) / 2
-        turned = cosines < math.cos(math.pi / 4)
+        turned = cosines < math.cos(math.pi / 6)
         kept = _distinct(found, evidence, samples, spacing, _FINALISTS)
         kept = np.union1d(kept, [0, np.argmax(np.where(turned, -np.inf, evidence))])
         return found[kept], turned[kept]

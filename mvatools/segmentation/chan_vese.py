@@ -12,7 +12,7 @@ from mvatools.core import options
 from mvatools.core.errors import InputError, ResultError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
-from mvatools.core.intensity import bounding_box, otsu_threshold, padding_value, subsample
+from mvatools.core.intensity import bounding_box, otsu_threshold, padding_value, subsample, without_ct_padding
 from mvatools.core.layout import Layout
 from mvatools.filters.noise import noise_sd
 from mvatools.filters.total_variation import tv_smooth
@@ -23,6 +23,7 @@ from mvatools.transforms.regrid import mask_on_grid
 # The length penalty in noise deviations, by the number of finely sampled axes.
 _WEIGHT_BY_AXES = ([1, 2, 3], [2.0, 0.85, 0.3])
 _ITERATIONS = 20
+_SPIKES = 10
 _LEAST_CONTRAST = 0.25  # between the smoothed phases, in noise deviations
 # Under heavy noise, a slight blur first lets a lighter penalty do, which spares thin parts.
 _BLUR_VOXELS, _HEAVY_NOISE = 0.6, 0.4
@@ -59,10 +60,12 @@ def chanvese(
         check_choice("foreground", foreground, options.Foreground)
     layout = Layout.of(image)
     whole, usable = finite_values(layout.pack(image.data), "image")
+    whole = without_ct_padding(whole)
     region = np.ones(whole.shape, bool) if mask is None else layout.pack(mask_on_grid(mask, image.grid), bool)
     box = bounding_box(region)
     counted = (region if usable is None else region & usable)[box]
     volume = whole[box] if counted.all() else fill_gaps(whole[box], counted)
+    volume = _without_spikes(volume, counted)
     values = volume[counted]
     if values.size < 2 or values.min() == values.max():
         raise InputError("The image is constant, so it has no contour to find.")
@@ -117,6 +120,15 @@ def chanvese(
             "The image has one phase only. Lower --smoothness, or narrow it with --mask.", found
         )
     return found
+
+
+def _without_spikes(volume: Array, counted: Array) -> Array:
+    """A few hot voxels would otherwise make a phase of their own."""
+    values = volume[counted]
+    if values.size < 100 * _SPIKES:
+        return volume
+    low, high = np.partition(values, [_SPIKES, -1 - _SPIKES])[[_SPIKES, -1 - _SPIKES]]
+    return volume.clip(low, high) if high > low else volume
 
 
 def _smoothed(volume: Array, per_voxel: Array, sd: float, weight: float) -> Array:

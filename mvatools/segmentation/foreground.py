@@ -3,7 +3,7 @@
 import numpy as np
 
 from mvatools.core.grid import Array, Grid
-from mvatools.core.intensity import otsu_threshold, padding_value
+from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield
 from mvatools.filters.noise import noise_sd
 from mvatools.kernels.separable import gaussian, resize
 
@@ -14,6 +14,8 @@ _SKULL_DARKNESS = 0.8
 
 def foreground(volume: Array) -> Array:
     """The voxels that are neither padding nor the noisy air around the object."""
+    if shows_air_in_hounsfield(volume):
+        return _solid(volume > AIR_HU / 2)
     padding = padding_value(volume)
     content = np.ones(volume.shape, bool) if padding is None else volume != padding
     rim = np.ones(volume.shape, bool)
@@ -27,14 +29,21 @@ def foreground(volume: Array) -> Array:
         return content
     from scipy import ndimage
 
-    regions, _ = ndimage.label(smooth > air + max(0.25 * (middle - air), 0.8 * sd))
-    sizes = np.bincount(regions.ravel(), minlength=2)
-    sizes[0] = 0
-    solid = (sizes >= max(0.02 * sizes.max(), 1))[regions]
-    solid = ndimage.binary_fill_holes(solid.squeeze()).reshape(solid.shape)
+    solid = _solid(smooth > air + max(0.25 * (middle - air), 0.8 * sd))
     # Smoothing pushed the outline outwards; take back the air that it covered.
     edge = solid & ~ndimage.binary_erosion(solid.squeeze(), border_value=1).reshape(solid.shape)
     return solid & content & ~(edge & (volume < air + max(0.25 * (middle - air), 2 * sd)))
+
+
+def _solid(mask: Array) -> Array:
+    """The large parts of a mask, with their holes filled."""
+    from scipy import ndimage
+
+    regions, _ = ndimage.label(mask)
+    sizes = np.bincount(regions.ravel(), minlength=2)
+    sizes[0] = 0
+    large = (sizes >= max(0.02 * sizes.max(), 1))[regions]
+    return np.asarray(ndimage.binary_fill_holes(large.squeeze())).reshape(mask.shape)
 
 
 def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:

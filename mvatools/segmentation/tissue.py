@@ -157,9 +157,16 @@ def em_segment(
     if (counts <= least).any():
         raise ResultError(
             f"Hardly any voxel belongs to {names[np.argmin(counts / least)]}. "
-            "Check the mask and --contrast, denoise first, or use fewer --classes.",
+            + (
+                "Check --contrast, mask out lesions and vessels, or denoise first."
+                if contrast
+                else "Use fewer --classes."
+            ),
             result,
         )
+    if contrast and (counts[1:].min() < 0.2 * counts.sum() or counts[0] > 0.35 * counts.sum()):
+        shares = ", ".join(f"{name} {count / counts.sum():.0%}" for name, count in zip(names, counts))
+        warn(f"These shares are unusual for a brain: {shares}. Check --contrast, and mask out any lesion.")
     return result
 
 

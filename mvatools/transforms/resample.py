@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from mvatools.core.errors import InputError, ResultError, check_choice
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image, stack_volumes
+from mvatools.core.intensity import background_value
 from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.options import Interpolation
 from mvatools.kernels.interpolate import sample_cubic, sample_labels, sample_linear
 from mvatools.kernels.separable import fill_gaps
-from mvatools.transforms.linear import Linear
+from mvatools.transforms.chain import Chain, Transform
 from mvatools.transforms.positions import Positions
-from mvatools.transforms.warp import Transform, Warp
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Resampled:
     image: Image
     interpolation: Interpolation
     overlap: float  # the share of output voxels that lie inside the source
+    fill: float | Literal["edge"]
 
 
 def apply(
@@ -33,20 +34,17 @@ def apply(
     *,
     like: Image | Grid | None = None,
     interp: Interpolation = "auto",
-    fill: float = 0.0,
+    fill: float | None = None,
 ) -> Resampled:
     """Sample `image` at B(A(x)), for `transforms` [A, B] and each voxel x of `like`.
 
     Without `like` the grid is the first warp's. 'auto' votes among labels for a label map, and is
-    linear otherwise. Voxels that fall outside the image become `fill`.
+    linear otherwise. Voxels that fall outside the image become `fill`: by default 0, or the
+    image's background if that is negative, as in CT.
     """
     check_choice("interp", interp, Interpolation)
-    chain = list(transforms) if isinstance(transforms, Sequence) else [transforms]
-    _refuse_repeated_start(chain)
-    grid = like.grid if isinstance(like, Image) else like
-    grid = grid or next((step.grid for step in chain if isinstance(step, Warp)), None)
-    if grid is None:
-        raise InputError("These transforms do not define an output grid; give the fixed image with --like.")
+    chain = Chain.of(transforms)
+    grid = chain.output_grid(like)
     is_labels = interp == "labels" or looks_like_labels(image)
     if interp == "auto":
         interp = "labels" if is_labels else "linear"
@@ -54,12 +52,12 @@ def apply(
         warn(f"The image looks like a label map, and {interp} interpolation invents values between labels.")
         is_labels = False
     if is_labels:
-        if not float(fill).is_integer() or abs(fill) >= 2**31:
+        if fill is not None and not (float(fill).is_integer() and abs(fill) < 2**31):
             raise InputError(f"--fill is {fill:g}, but a label map needs a whole number.")
         image = replace(image, data=label_values(image, "image"), labels=image.labels or {})
     else:
         image = replace(image, labels=None)
-    result = resample(image, chain, grid, interp, fill)
+    result = resample(image, [chain], grid, interp, fill)
     if result.overlap == 0:
         raise ResultError(
             "The transformed grid does not overlap the image. "
@@ -70,24 +68,31 @@ def apply(
 
 
 def resample(
-    image: Image, chain: Sequence[Transform], grid: Grid, interp: Interpolation, fill: float = 0.0
+    image: Image,
+    chain: Sequence[Transform],
+    grid: Grid,
+    interp: Interpolation,
+    fill: float | Literal["edge"] | None = None,
 ) -> Resampled:
     """`apply` without its checks and choices. The output is integer if the image is marked as labels."""
     target, source = Layout.stored(grid), Layout.stored(image.grid)
-    points = Positions.of(target.grid)
-    for step in chain:
-        points = step.move(points)
+    points = Chain.of(chain).move(Positions.of(target.grid))
+    if fill is None:
+        fill = background_value(image.volumes()[0].data) if image.labels is None else 0.0
     place = points.placement_in(source.grid)
     volumes = []
     for volume in image.volumes():
         packed = source.pack(volume.data, np.float32 if image.labels is None else np.int32)
         values, inside = _sample(packed, points, place, interp)
-        np.copyto(values, values.dtype.type(fill), where=~inside)
+        if fill != "edge":
+            np.copyto(values, values.dtype.type(fill), where=~inside)
+        elif not inside.all():
+            np.copyto(values, _sample(packed, points, place, "linear")[0], where=~inside)
         volumes.append(target.unpack(values))
     result = replace(image, data=stack_volumes(volumes), grid=grid, acquisition=None)
     if image.labels is not None:
         result = replace(result, data=label_values(result, "image"))
-    return Resampled(result, interp, np.count_nonzero(inside) / inside.size)
+    return Resampled(result, interp, np.count_nonzero(inside) / inside.size, fill)
 
 
 def _sample(volume: Array, points: Positions, place: Array, interp: Interpolation) -> tuple[Array, Array]:
@@ -109,16 +114,3 @@ def _sample(volume: Array, points: Positions, place: Array, interp: Interpolatio
     else:
         sample_linear(points.rows, volume, place, points.offsets, values, inside)
     return values, inside
-
-
-def _refuse_repeated_start(chain: Sequence[Transform]) -> None:
-    for pair in pairwise(chain):
-        for warp, linear in (pair, pair[::-1]):
-            if isinstance(warp, Linear) or not isinstance(linear, Linear):
-                continue
-            is_identity = np.allclose(linear.matrix, np.eye(4), atol=1e-4)
-            if not is_identity and np.allclose(warp.start.matrix, linear.matrix, atol=1e-4):
-                raise InputError(
-                    "The warp already holds the linear transform next to it in the chain, "
-                    "which would be applied twice. Give the warp alone."
-                )

@@ -1,0 +1,109 @@
+"""Writing by path: picks the format, and the files that go with it."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from mvatools.core.errors import InputError
+from mvatools.core.image import Image
+from mvatools.core.labels import label_values
+from mvatools.core.layout import reorient
+from mvatools.core.options import MatrixFormat
+from mvatools.core.points import Points
+from mvatools.io import itk, matrices, nifti, paths, point_files, tables
+from mvatools.io.files import Content, PathLike, read, reading
+from mvatools.io.matrices import TextMatrix
+from mvatools.io.paths import STREAM
+from mvatools.io.staging import Staging, Writer, check_writable, is_device
+from mvatools.transforms.linear import Linear
+from mvatools.transforms.warp import Warp
+
+_SUFFIXES: dict[type, tuple[str, ...]] = {
+    Image: paths.NIFTI + paths.RASTER,
+    Points: paths.POINTS,
+    Linear: paths.LINEAR,
+    Warp: (*paths.NIFTI, ".h5"),
+    TextMatrix: (".mat", ".txt"),
+    tables.NumberTable: (".tsv", ".csv"),
+}
+
+
+def check_label_table(path: str) -> None:
+    """Refuse to overwrite a STEM.tsv that holds anything but label names."""
+    check_writable(path)
+    if os.path.isfile(path) and os.path.getsize(path):
+        with reading(path):
+            found = tables.read_label_table(Path(path))
+        if found is None or sorted(found[0]) != ["index", "name"]:
+            raise InputError(
+                f"{path} holds more than label names, and would be overwritten. Rename the output."
+            )
+
+
+def writers(path: str, content: Content | tables.NumberTable) -> dict[str, Writer]:
+    """The files that store `content` at `path`, the one at `path` last."""
+    suffix = paths.suffix(path)
+    if type(content) not in _SUFFIXES:
+        raise InputError(f"Cannot write a {type(content).__name__}; pass an image, points or one transform.")
+    if path != STREAM and not is_device(path):
+        paths.check_suffix(path, _SUFFIXES[type(content)])
+    if isinstance(content, Linear):
+        return {path: lambda stream: itk.write_linear(stream, content, suffix)}
+    if isinstance(content, Warp) and suffix == ".h5":
+        return {path: lambda stream: itk.write_warp(stream, content)}
+    if isinstance(content, Warp):
+        return {path: lambda stream: nifti.write_warp(stream, content, compress=suffix == ".nii.gz")}
+    if isinstance(content, TextMatrix):
+        return {path: lambda stream: matrices.write(stream, content)}
+    if isinstance(content, Points):
+        return {path: lambda stream: point_files.write(stream, content, suffix)}
+    if isinstance(content, tables.NumberTable):
+        return {path: lambda stream: content.write(stream, "," if suffix == ".csv" else "\t")}
+    assert isinstance(content, Image)
+    if suffix in paths.RASTER:
+        from mvatools.io import raster
+
+        return {path: lambda stream: raster.write(stream, content, "PNG" if suffix == ".png" else "TIFF")}
+    files: dict[str, Writer] = {}
+    if content.labels is not None and path != STREAM and not is_device(path):
+        present = np.unique(label_values(content, "label map")).tolist() if not content.labels else []
+        names = content.labels or {number: f"label {number}" for number in present if number}
+        check_label_table(table := paths.beside(path, ".tsv"))
+        files[table] = lambda stream: tables.write_label_table(stream, names)
+    return files | {path: lambda stream: nifti.write_image(stream, content, compress=suffix == ".nii.gz")}
+
+
+def write(
+    path: PathLike,
+    content: Image | Points | Linear | Warp,
+    *,
+    format: MatrixFormat = "itk",
+    fixed: Image | None = None,
+    moving: Image | None = None,
+) -> None:
+    """Write an image, points or a transform, whole or not at all. Labels also get STEM.tsv.
+
+    `format` is that of a linear transform; FLIRT's needs the two images.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("write takes the path first, then what to write.")
+    name = os.fspath(path)
+    stored: Content = content
+    if isinstance(content, Linear | Warp):
+        stored = matrices.in_format(
+            content, format, *(each.grid if each else None for each in (fixed, moving))
+        )
+    check_writable(name)
+    with Staging() as staging:
+        for each, writer in writers(name, stored).items():
+            staging.add(each, writer)
+        staging.publish()
+
+
+def convert(source: PathLike, target: PathLike, *, orient: str | None = None) -> None:
+    """Store an image in another format or axis order, keeping its values."""
+    if paths.same_file(os.fspath(source), os.fspath(target)):
+        raise InputError(f"{target} is also the input; name another output.")
+    image = read(source)
+    write(target, image if orient is None else reorient(image, orient))

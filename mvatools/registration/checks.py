@@ -1,0 +1,78 @@
+"""Whether a linear registration is plainly wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvatools.core.grid import Array, scale_and_shift
+from mvatools.core.messages import warn
+from mvatools.registration.dense import DenseMatcher
+from mvatools.registration.histogram import Matcher, Samples
+from mvatools.registration.pyramid import Pair
+from mvatools.transforms.linear import Linear
+
+_LEAST_OVERLAP = 0.1
+# Mutual information as a share of the entropy. Different people's heads give 0.2 or more.
+_LEAST_EXPLAINED, _WEAK = 0.03, 0.15
+_VOXELS_ACROSS, _LEAST_ABOVE_CHANCE = 40, 1.2
+_MOST_STRETCH = 4.0
+_STAND_INS = {"robust": "ncc", "lncc": "mi"}
+
+
+@dataclass(frozen=True)
+class Fit:
+    before: float | None
+    after: float | None
+    overlap: float
+    fault: str | None
+
+
+def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
+    """Score the headers' pose and `matrix` on fresh samples, and say what is plainly wrong, if anything."""
+    spacing = 2 * max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
+    fixed, moving = pair.fixed.at(spacing), pair.moving.at(spacing)
+    matcher = Matcher(
+        Samples.of(fixed, np.eye(4), 30_000, np.random.default_rng(0)),
+        moving,
+        _STAND_INS.get(metric, metric),
+        24,
+    )
+    poses = np.array([pair.local(Linear()), matrix])
+    values, overlaps = matcher.score(poses)
+    if metric == "lncc":
+        values = np.array([DenseMatcher(pair, spacing, pose).value(pose) for pose in poses])
+    before, after = (float(value) if overlap > 0 else None for value, overlap in zip(values, overlaps))
+    sizes = [
+        np.prod(scan.extent_mm[scan.grid.extended]) * (1 if scan.valid is None else scan.valid.mean())
+        for scan in (fixed, moving)
+    ]
+    overlap = min(
+        float(overlaps[1] * max(1, sizes[0] * abs(np.linalg.det(matrix)) / max(sizes[1], 1e-9))), 1.0
+    )
+    stretches = np.linalg.svd(matrix[:3, :3], compute_uv=False)
+    fault, explained = None, matcher.score(poses[1:], "explained")[0][0]
+    if overlap < _LEAST_OVERLAP:
+        fault = f"The images overlap by only {overlap:.0%}. Check their geometry, or use --init auto."
+    elif explained < _LEAST_EXPLAINED or (
+        explained < _WEAK and _above_chance(pair, matrix) < _LEAST_ABOVE_CHANCE
+    ):
+        fault = "The aligned images share almost no information. Check that they show the same anatomy."
+    elif stretches[0] > _MOST_STRETCH * stretches[2]:
+        fault = (
+            "The transform squashes the image out of shape. Check the voxel sizes, or use fewer parameters."
+        )
+    elif explained < _WEAK:
+        warn("The images match only weakly. Check the result with --qc.")
+    return Fit(before, after, overlap, fault)
+
+
+def _above_chance(pair: Pair, matrix: Array) -> float:
+    """Local correlation in this pose, over that in nearby ones. Any two blobs share some information."""
+    fixed = pair.fixed.cropped(pair.box)
+    spacing = max(float(np.median(fixed.extent_mm)) / _VOXELS_ACROSS, fixed.grid.finest_mm)
+    dense, steps = DenseMatcher(pair, spacing, matrix), np.eye(3)[fixed.grid.extended] * 3 * spacing
+    here, *nearby = (
+        dense.value(matrix @ scale_and_shift(shift=step)) / max(float(dense.level.inside.mean()), 1e-3)
+        for step in (0, *steps, *-steps)
+    )
+    return here / max(float(np.mean(nearby)), 1e-9)

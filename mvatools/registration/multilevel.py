@@ -1,0 +1,187 @@
+"""The one deformable loop: from a linear start, through the levels, to a checked warp."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mvatools.core.errors import InputError, ResultError, check_range
+from mvatools.core.grid import Array
+from mvatools.core.image import Image
+from mvatools.core.messages import warn
+from mvatools.core.threads import map_threads
+from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
+from mvatools.kernels.separable import gaussian
+from mvatools.registration.checks import Fit, assess
+from mvatools.registration.correlation import LocalCorrelation
+from mvatools.registration.discrete import discrete_shifts
+from mvatools.registration.folds import unfold
+from mvatools.registration.level import Level, resized_field
+from mvatools.registration.linear import Start, start_transform
+from mvatools.registration.models import Demons, Model
+from mvatools.registration.pyramid import Pair, Scan
+from mvatools.registration.search import Search
+from mvatools.transforms.determinant import determinants
+from mvatools.transforms.inversion import round_trip_errors
+from mvatools.transforms.linear import Linear
+from mvatools.transforms.resample import resample
+from mvatools.transforms.warp import Warp
+
+MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
+_DISCRETE_VOXELS, _PLANAR_DISCRETE_VOXELS = 18, 48  # across the object
+_TRIAL_STEPS, _CLEARLY_BETTER = 25, 0.01
+# The roughness of a warp between different people, in voxels. Smoother warps are smoothed more.
+_ROUGH, _MOST_STIFFENING = 0.34, 2.5
+_WORTH_REPEATING = 1.5
+
+MakeModel = Callable[[Level, Array, float], Model]  # from a level, its field, and a factor on the smoothness
+
+
+@dataclass(frozen=True)
+class DeformableResult:
+    image: Image  # the moving image on the fixed grid
+    warp: Warp  # the whole map, its linear start included
+    metric: str
+    similarity_before: float  # after the linear start
+    similarity_after: float
+    jacobian_min: float
+    folded_fraction: float
+    inverse_consistency_mm: float  # the mean distance from a point to its image's image under the inverse
+    inverse_consistency_max_mm: float
+    overlap: float
+    smoothness: float  # as used at the last level
+    discrete_start: bool
+    velocity: Warp | None = None  # of demons, on request; without the linear start
+    one_sided: Image | None = None  # of fluid: where only one of the images has structure
+
+
+class Deformation:
+    """A registration in progress. Making one finds the linear start."""
+
+    def __init__(self, pair: Pair, init: Start, seed: int, iterations: Sequence[int]) -> None:
+        check_range("--seed", seed, 0)
+        if not 0 < len(iterations) <= MAX_LEVELS or not all(
+            0 <= count <= MAX_ITERATIONS for count in iterations
+        ):
+            raise InputError(
+                f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
+            )
+        self.pair, self._init, self._iterations = pair, init, iterations
+        self._fixed: Scan = pair.fixed.cropped(pair.box)
+        self._matrix = pair.local(start_transform(init))
+        if init == "auto":
+            self._matrix = Search(12, "mi", True, np.random.default_rng(seed), halvings=1).matrix(
+                pair, self._matrix
+            )
+        self._fit: Fit = assess(pair, self._matrix, "mi")
+        self._discrete = False
+
+    def level(self, factor: float) -> Level:
+        spacing = self._fixed.grid.finest_mm * factor
+        return Level(self._fixed.at(spacing), self.pair.moving.at(spacing), self._matrix)
+
+    def factor_for(self, voxels: float) -> float:
+        """How much to shrink the object so that it has about this many voxels."""
+        grid = self._fixed.grid
+        cubes = float(np.prod((grid.shape / np.maximum(grid.per_voxel, 1e-3))[grid.extended]))
+        return max((cubes / voxels) ** (1 / grid.extended.sum()), 1.0)
+
+    def run(self, make_model: MakeModel, *, discrete: bool = True, adapt: bool = True) -> None:
+        """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more."""
+        factors = [2**number for number in range(len(self._iterations))][::-1]
+        field, stiffening = np.zeros((3, 1, 1, 1), np.float32), 1.0
+        if discrete and len(factors) > 1 and self._iterations[0] and not self._fit.fault:
+            field = self._large_motion(field)
+        for factor, count in zip(factors, self._iterations):
+            level = self.level(factor)
+            model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
+            if adapt and factor == 2 and count:
+                stiffening = float(
+                    np.clip((_ROUGH / _roughness(level, model.shifts())) ** 2, 1, _MOST_STIFFENING)
+                )
+                if stiffening > _WORTH_REPEATING:
+                    model = make_model(level, model.field, stiffening).run(count // 2)
+            field = model.field
+        self.field, self.shifts, self._smoothness = field, model.shifts(), model.smoothness
+        self._before, self._after = model.similarity(NO_OFFSETS), model.similarity(self.shifts)
+        if self._after < self._before:  # the linear start left nothing to find
+            self.field[:], self.shifts[:], self._after = 0, 0, self._before
+
+    def _large_motion(self, still: Array) -> Array:
+        """The discrete start, if it leads to a clearly better match than starting from rest does."""
+        across = _PLANAR_DISCRETE_VOXELS**2 if self._fixed.grid.is_slice else _DISCRETE_VOXELS**3
+        level = self.level(self.factor_for(across))
+        trials = []
+        for field in (resized_field(still, level.shape), discrete_shifts(level)):
+            trials.append(Demons(level, field, LocalCorrelation, 1.0).run(_TRIAL_STEPS).similarity(field))
+        self._discrete = trials[1] > trials[0] + _CLEARLY_BETTER
+        return field if self._discrete else still
+
+    def on_whole_grid(self, packed: Array, mode: Any = "edge") -> Array:
+        """Values on the object's box, extended to the whole fixed grid."""
+        shape = self.pair.fixed.grid.shape
+        beyond = [(part.start, size - part.stop) for part, size in zip(self.pair.box, shape)]
+        return (
+            packed
+            if packed.shape[-3:] == shape
+            else np.pad(packed, [(0, 0)] * (packed.ndim - 3) + beyond, mode)
+        )
+
+    def as_warp(self, shifts: Array, start: Linear) -> Warp:
+        """Shifts on the whole grid, followed by `start`. Their memory is reused."""
+        layout = self.pair.layout
+        to_moving = start.matrix @ layout.grid.affine
+        place = placement(to_moving - layout.grid.affine, to_moving[:3, :3])
+        positions(place, shifts, shifts.shape[1:], out=shifts)
+        displacement = np.empty((*layout.source.shape3, 3), np.float32, order="F")
+        map_threads(lambda axis: np.copyto(layout.view(displacement[..., axis]), shifts[axis]), range(3))
+        return Warp(displacement, layout.source, start)
+
+    def finish(
+        self, moving: Image, metric: str, *, may_fold: bool = False, **extras: Any
+    ) -> DeformableResult:
+        shifts = self.on_whole_grid(self.shifts)
+        jacobians = np.empty(shifts.shape[1:], np.float32)
+        if not may_fold:
+            unfold(shifts, jacobians)
+        determinants(shifts, np.eye(3), out=jacobians)
+        errors = round_trip_errors(shifts, self.pair.fixed.grid.spacing_mm)
+        warp = self.as_warp(shifts, self.pair.transform(self._matrix))
+        if self._init != "auto" and not warp.grid.is_slice:  # record the start as it was given, unrounded
+            warp = replace(warp, start=start_transform(self._init))
+        result = DeformableResult(
+            resample(moving, [warp], warp.grid, "linear" if moving.labels is None else "labels").image,
+            warp,
+            metric,
+            self._before,
+            self._after,
+            float(jacobians.min()),
+            np.count_nonzero(jacobians <= 0) / jacobians.size,
+            float(errors.mean()),
+            float(errors.max()),
+            self._fit.overlap,
+            self._smoothness,
+            self._discrete,
+            **extras,
+        )
+        if self._fit.fault:
+            raise ResultError(self._fit.fault, result)
+        if not result.jacobian_min > 0:
+            if not may_fold:
+                raise ResultError("The warp folds. Raise --smoothness.", result)
+            warn(
+                f"The warp folds at {result.folded_fraction:.2%} of the voxels, as the additive variant may."
+            )
+        return result
+
+
+def _roughness(level: Level, shifts: Array) -> float:
+    """The typical distance of the shifts from their local mean, where the fixed scan has strong edges."""
+    detail = (shifts - gaussian(shifts, 1.5 * level.per_voxel))[:, ::2, ::2, ::2]
+    values = level.fixed.values
+    edges = (
+        np.abs(values - gaussian(values, 1.5 * level.per_voxel))[::2, ::2, ::2] * level.inside[::2, ::2, ::2]
+    )
+    lengths = np.linalg.norm(detail / np.maximum(level.per_voxel, 1e-3)[:, None, None, None], axis=0)
+    return float(np.median(lengths[edges >= edges.mean()])) + 1e-9
