@@ -44,6 +44,14 @@ def test_real_pd_and_t1_align_the_same_both_ways(data):
     assert mva.compare(forward.transform, backward.transform.inverse(), mask=t1).mean_error_mm < 0.3
 
 
+def test_one_head_in_two_modalities_is_hardly_deformed(data):
+    t1, pd = (mva.read(data / f"brain/multimodal/chris_{name}.nii.gz") for name in ("t1", "PD"))
+    start = mva.rigid(pd, t1).transform
+    result = mva.demons(pd, t1, init=start, iterations=(40, 30, 0))
+    assert result.metric == "mind"
+    assert mva.compare(start, result.warp, mask=pd.with_data(pd.data > 60)).mean_error_mm < 1.6
+
+
 def test_itk_slices(data):
     fixed, moving = (
         mva.read(data / f"brain/brainweb/slices/Brain{name}.png")

@@ -46,7 +46,8 @@ AffineStart = Annotated[Source, init_option("runs an affine registration")]
 Metric = Annotated[
     options.DeformableMetric,
     typer.Option(
-        case_sensitive=False, help="auto is lncc, which also spans modalities. ssd needs equal intensities."
+        case_sensitive=False,
+        help="auto is lncc within a modality, and mind across. ssd needs equal intensities.",
     ),
 ]
 Smoothness = Annotated[

@@ -1,19 +1,20 @@
 """Whether a linear registration is plainly wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array, scale_and_shift
 from mvatools.core.messages import warn
 from mvatools.registration.dense import DenseMatcher
 from mvatools.registration.histogram import Matcher, Samples
-from mvatools.registration.pyramid import Pair
+from mvatools.registration.pyramid import Pair, Scan
 from mvatools.transforms.linear import Linear
 
 _LEAST_OVERLAP = 0.1
 # Mutual information as a share of the entropy. Different people's heads give 0.2 or more.
-_LEAST_EXPLAINED, _WEAK = 0.03, 0.15
+_LEAST_EXPLAINED, _WEAK, _CLOSE = 0.03, 0.15, 0.45
 _VOXELS_ACROSS, _LEAST_ABOVE_CHANCE = 40, 1.2
 _MOST_STRETCH = 4.0
 _STAND_INS = {"robust": "ncc", "lncc": "mi"}
@@ -24,7 +25,17 @@ class Fit:
     before: float | None
     after: float | None
     overlap: float
+    explained: float
     fault: str | None
+
+    def judge(self, result: object, explained_in_the_end: float = 0.0) -> None:
+        """Raise or warn. A deformation that ends in a close match redeems a poor linear start."""
+        if self.overlap >= _LEAST_OVERLAP and explained_in_the_end > _CLOSE:
+            return
+        if self.fault:
+            raise ResultError(self.fault, result)
+        if max(self.explained, explained_in_the_end) < _WEAK:
+            warn("The images match only weakly. Check the result with --qc.")
 
 
 def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
@@ -61,9 +72,17 @@ def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
         fault = (
             "The transform squashes the image out of shape. Check the voxel sizes, or use fewer parameters."
         )
-    elif explained < _WEAK:
-        warn("The images match only weakly. Check the result with --qc.")
-    return Fit(before, after, overlap, fault)
+    return Fit(before, after, overlap, float(explained), fault)
+
+
+def explained_share(fixed: Scan, warped: Array, inside: Array) -> float:
+    """As `Fit.explained`, for a scan that has been deformed onto the fixed one's grid."""
+    samples = Samples.of(fixed, np.eye(4), 30_000, np.random.default_rng(0))
+    return float(
+        Matcher(samples, replace(fixed, values=warped, valid=inside), "explained", 24).score(np.eye(4)[None])[
+            0
+        ][0]
+    )
 
 
 def _above_chance(pair: Pair, matrix: Array) -> float:

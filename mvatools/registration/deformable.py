@@ -47,17 +47,20 @@ def demons(
     """Deform `moving` onto `fixed`. Only the additive variant can fold.
 
     `init` 'auto' runs an affine registration first; 'identity' trusts the headers. `iterations` has
-    a count for each level, coarsest first, each half the spacing of the one before. `smoothness`
-    scales the regularisation; by default it is 1, and up to 2.5 at the last level if the warp has
-    proved smooth. `velocity` also returns the field whose flow is the warp.
+    a count for each level, coarsest first, each half the spacing of the one before. `metric` 'auto' is
+    'lncc' for scans of one contrast, else 'mind'. `smoothness` scales the regularisation; by default it
+    is 1, 2 across modalities, and up to 2.5 once the warp has proved smooth.
+    `velocity` also returns the field whose flow is the warp.
     Raises ResultError if the images end up apart or unrelated.
     """
     check_choice("variant", variant, options.Variant)
     check_choice("regulariser", regulariser, options.Regulariser)
     additive = variant == "additive"
-    metric = _checked(metric, "ssd" if additive else "lncc", smoothness)
+    metric = "ssd" if additive and metric == "auto" else metric
+    _check(metric, smoothness)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
     job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
+    metric = _chosen(metric, job)
     force = Thirion if additive and metric == "ssd" else _FORCES[metric]
 
     def model(level: Level, field: Array, stiffening: float) -> Model:
@@ -85,13 +88,14 @@ def ffd(
     seed: int = options.SEED,
 ) -> DeformableResult:
     """As `demons`, with cubic B-splines and a bending energy. Knots are 4 voxels apart by default."""
-    metric = _checked(metric, "lncc", smoothness)
+    _check(metric, smoothness)
     check_range("--knot-spacing", knot_spacing_mm, 2 * fixed.grid.finest_mm)
     knots = (
         options.KNOT_VOXELS if knot_spacing_mm is None else round(knot_spacing_mm / fixed.grid.finest_mm, 3)
     )
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
     job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
+    metric = _chosen(metric, job)
     job.run(
         lambda level, field, stiffening: Spline(
             level, field, _FORCES[metric], smoothness or stiffening, knots
@@ -119,7 +123,7 @@ def fluid(
     """
     from mvatools.registration.viscous import Splitter, Viscous
 
-    _checked("mi", "mi", smoothness)
+    _check("mi", smoothness)
     job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), init, seed, iterations)
     splitter = Splitter(job.level(job.factor_for(_SPLIT_VOXELS)))
     job.run(
@@ -134,9 +138,10 @@ def fluid(
     return job.finish(moving, "mi", one_sided=Image(one_sided, fixed.grid, {1: "one-sided"}))
 
 
-def _checked(
-    metric: options.DeformableMetric, default: options.DeformableMetric, smoothness: float | None
-) -> options.DeformableMetric:
+def _check(metric: options.DeformableMetric, smoothness: float | None) -> None:
     check_choice("metric", metric, options.DeformableMetric)
     check_range("--smoothness", smoothness, 0.5, 10)
-    return default if metric == "auto" else metric
+
+
+def _chosen(metric: options.DeformableMetric, job: Deformation) -> options.DeformableMetric:
+    return metric if metric != "auto" else "lncc" if job.one_contrast else "mind"

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mvatools.core import options
-from mvatools.core.errors import InputError, ResultError, check_choice, check_range
+from mvatools.core.errors import InputError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.registration import dense, robust
@@ -64,8 +64,7 @@ def rigid(
         fit.overlap,
         (transform.map(centre) - centre).tolist(),
     )
-    if fit.fault:
-        raise ResultError(fit.fault, result)
+    fit.judge(result)
     return result
 
 

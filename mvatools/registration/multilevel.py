@@ -1,5 +1,6 @@
 """The one deformable loop: from a linear start, through the levels, to a checked warp."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +13,8 @@ from mvatools.core.image import Image
 from mvatools.core.messages import warn
 from mvatools.core.threads import map_threads
 from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
-from mvatools.kernels.separable import gaussian
-from mvatools.registration.checks import Fit, assess
+from mvatools.kernels.separable import box_taps, correlate, gaussian
+from mvatools.registration.checks import Fit, assess, explained_share
 from mvatools.registration.correlation import LocalCorrelation
 from mvatools.registration.discrete import discrete_shifts
 from mvatools.registration.folds import unfold
@@ -30,6 +31,7 @@ from mvatools.transforms.warp import Warp
 
 MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
 _DISCRETE_VOXELS, _PLANAR_DISCRETE_VOXELS = 18, 48  # across the object
+_CROSS_MODAL_VOXELS, _CROSS_MODAL_STIFFENING, _INVERTED_SHARE = 48, 2.0, 0.15
 _TRIAL_STEPS, _CLEARLY_BETTER = 25, 0.01
 # The roughness of a warp between different people, in voxels. Smoother warps are smoothed more.
 _ROUGH, _MOST_STIFFENING = 0.34, 2.5
@@ -75,7 +77,7 @@ class Deformation:
                 pair, self._matrix
             )
         self._fit: Fit = assess(pair, self._matrix, "mi")
-        self._discrete = False
+        self._discrete, self.one_contrast = False, self._have_one_contrast()
 
     def level(self, factor: float) -> Level:
         spacing = self._fixed.grid.finest_mm * factor
@@ -90,23 +92,46 @@ class Deformation:
     def run(self, make_model: MakeModel, *, discrete: bool = True, adapt: bool = True) -> None:
         """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more."""
         factors = [2**number for number in range(len(self._iterations))][::-1]
-        field, stiffening = np.zeros((3, 1, 1, 1), np.float32), 1.0
-        if discrete and len(factors) > 1 and self._iterations[0] and not self._fit.fault:
+        field = np.zeros((3, 1, 1, 1), np.float32)
+        stiffening = least = 1.0 if self.one_contrast else _CROSS_MODAL_STIFFENING
+        # Across modalities, heavy blur merges different tissues in each scan, and their edges disagree.
+        coarsest = (
+            math.inf
+            if self.one_contrast
+            else self.factor_for(_CROSS_MODAL_VOXELS ** self._fixed.grid.extended.sum())
+        )
+        if discrete and len(factors) > 1 and self._iterations[0] and (self.one_contrast or self._fit.fault):
             field = self._large_motion(field)
         for factor, count in zip(factors, self._iterations):
-            level = self.level(factor)
+            level = self.level(factor if self._discrete else min(factor, coarsest))
             model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
             if adapt and factor == 2 and count:
                 stiffening = float(
-                    np.clip((_ROUGH / _roughness(level, model.shifts())) ** 2, 1, _MOST_STIFFENING)
+                    np.clip((_ROUGH / _roughness(level, model.shifts())) ** 2, least, _MOST_STIFFENING)
                 )
-                if stiffening > _WORTH_REPEATING:
+                if stiffening > _WORTH_REPEATING * least:
                     model = make_model(level, model.field, stiffening).run(count // 2)
             field = model.field
         self.field, self.shifts, self._smoothness = field, model.shifts(), model.smoothness
         self._before, self._after = model.similarity(NO_OFFSETS), model.similarity(self.shifts)
+        self._explained = explained_share(level.fixed, level.warped, level.inside)
         if self._after < self._before:  # the linear start left nothing to find
             self.field[:], self.shifts[:], self._after = 0, 0, self._before
+
+    def _have_one_contrast(self) -> bool:
+        """Whether few of the windows in which the scans correlate strongly do so negatively."""
+        level = self.level(self.factor_for(_CROSS_MODAL_VOXELS ** self._fixed.grid.extended.sum()))
+        level.warp(NO_OFFSETS)
+        a, b = level.fixed.values, level.warped
+        means = correlate(
+            np.stack([a, b, a * a, b * b, a * b]), [box_taps(bool(each)) for each in level.per_voxel]
+        )
+        spreads = (means[2:4] - means[:2] ** 2).clip(min=0) + 1e-5
+        correlations = ((means[4] - means[0] * means[1]) / np.sqrt(spreads.prod(axis=0)))[level.inside]
+        return bool(
+            np.count_nonzero(correlations < -0.6)
+            <= _INVERTED_SHARE * np.count_nonzero(np.abs(correlations) > 0.6)
+        )
 
     def _large_motion(self, still: Array) -> Array:
         """The discrete start, if it leads to a clearly better match than starting from rest does."""
@@ -165,8 +190,7 @@ class Deformation:
             self._discrete,
             **extras,
         )
-        if self._fit.fault:
-            raise ResultError(self._fit.fault, result)
+        self._fit.judge(result, self._explained)
         if not result.jacobian_min > 0:
             if not may_fold:
                 raise ResultError("The warp folds. Raise --smoothness.", result)
