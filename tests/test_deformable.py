@@ -56,6 +56,11 @@ def test_labels_transfer_between_distant_heads_with_nan(head):
     assert after > max(before + 0.04, 0.78) and result.jacobian_min > 0
 
 
+def test_ssd_survives_another_gain(head, known):
+    result = mva.demons(known[1], head.t1.with_data(1.5 * head.t1.data), init="identity", metric="ssd")
+    assert mva.compare(known[0], result.warp, mask=head.mask).mean_error_mm < 1.5
+
+
 def test_an_image_against_itself_stays_still(head):
     assert np.abs(mva.demons(head.t1, head.t1).warp.displacement[head.mask.data > 0]).mean() < 0.1
 
@@ -87,7 +92,7 @@ def texture(shape, sigma, seed=0):
 def test_the_discrete_start_finds_motion_wider_than_the_texture():
     moving = image(texture((192, 192), 2.5))
     vectors = np.zeros((192, 192, 1, 3))
-    vectors[..., 0, 0] = 24 * np.sin(np.linspace(0, np.pi, 192))
+    vectors[..., 0, 0] = 14 + 10 * np.sin(np.linspace(0, np.pi, 192))
     truth = mva.Warp(vectors, moving.grid)
     inner = image(np.pad(np.ones((130, 130)), 31))
     result = mva.demons(mva.apply(moving, truth).image, moving, init="identity")

@@ -105,7 +105,7 @@ def test_motion_is_measured_and_undone(head, cli):
     mva.write(
         "bold.nii", mva.Image(np.stack(frames, 3) + rng.normal(0, 10, (*frames[0].shape, 5)), head.t2.grid)
     )
-    cli("motion-correct bold.nii -o still.nii")
+    cli("motion-correct bold.nii --reference 2 -o still.nii")
     table = np.loadtxt("still_motion.tsv", skiprows=1)
     assert np.abs(table[:, :6] - truth).max() < 0.1
     assert table[1, 6] == pytest.approx(
@@ -115,6 +115,13 @@ def test_motion_is_measured_and_undone(head, cli):
         mva.read(name).data[head.mask.data > 0].std(axis=1).mean() for name in ("bold.nii", "still.nii")
     )
     assert after < 0.4 * before
+
+
+def test_a_blank_or_torn_volume_is_named_and_is_not_the_reference(head):
+    frames = np.stack([head.t2.data] * 5, 3)
+    frames[:, :, ::2, 2], frames[..., 4] = np.roll(frames[:, :, ::2, 2], 8, 0), 0
+    with pytest.warns(mva.MvaWarning, match="Volumes 2, 4"):
+        assert mva.motion_correct(head.t2.with_data(frames)).reference == 0
 
 
 def test_a_symmetric_object_is_not_flipped():

@@ -80,6 +80,13 @@ def test_a_chain_of_itks_files_samples_in_ants_order(interp, theirs, cli, pair):
     )
 
 
+def test_the_warp_of_a_single_axial_slice_is_one_that_itk_reads(cli, head):
+    for name, scan in (("f.nii", head.t1), ("m.nii", head.other_t1)):
+        mva.write(name, image(scan.data[:, :, 33:34], 3))
+    cli("demons f.nii m.nii -o x.nii")
+    assert field("x_warp.nii.gz").GetDimension() == 2
+
+
 def test_itks_composite_file_is_applied_and_joined(cli, pair):
     cli("demons f.nii m.nii -o d.nii --iterations 5x0")
     composite = sitk.CompositeTransform(

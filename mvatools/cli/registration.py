@@ -47,7 +47,7 @@ Metric = Annotated[
     options.DeformableMetric,
     typer.Option(
         case_sensitive=False,
-        help="auto is lncc within a modality, and mind across. ssd needs equal intensities.",
+        help="auto is lncc within a modality, and mind across. ssd needs one contrast.",
     ),
 ]
 Smoothness = Annotated[
@@ -265,7 +265,8 @@ def motion_correct(
         Writes("table", "Each volume's motion.", ("--table",), (".tsv", ".csv"), "_motion.tsv", needed=False),
     ] = None,
     reference: Annotated[
-        int | None, typer.Option(metavar="N", help="The volume to align to, from 0. Default: the middle one.")
+        int | None,
+        typer.Option(metavar="N", help="The volume to align to, from 0. Default: the most typical."),
     ] = None,
     mask: Annotated[Source | None, Reads("Match only here in the reference.", ("--mask",))] = None,
     seed: Seed = options.SEED,

@@ -7,6 +7,8 @@ import os
 import re
 import resource
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 SCHEMA = 1
@@ -14,6 +16,9 @@ _HIDDEN = "<DICOM>"
 
 
 def peak_memory_mb() -> int:
+    """On Linux, getrusage would also count the parent's memory at the fork."""
+    with suppress(OSError, IndexError):
+        return round(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return round(peak / (2**20 if sys.platform == "darwin" else 2**10))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Grid
+from mvatools.core.messages import warn
 from mvatools.io.conventions import LPS
 from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
@@ -96,6 +97,8 @@ def write_warp(stream: BinaryIO, warp: Warp) -> None:
     """As HDF5, which has no place for the note of the warp's linear start."""
     import SimpleITK
 
+    if not np.allclose(warp.start.matrix, np.eye(4)):
+        warn("An .h5 file forgets the warp's linear start: beyond its grid, points will not move.")
     size = 2 if warp.start.planar else 3
     vectors = (warp.displacement * np.diag(LPS)[:3])[..., :size].transpose(2, 1, 0, 3)
     field = SimpleITK.GetImageFromArray(vectors[0] if size == 2 else vectors, isVector=True)

@@ -85,6 +85,8 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
             raise InputError(
                 f"{where} has more cells than the header. If commas are decimal marks, use semicolons."
             )
+        if cells[0].strip().lower() in ("total", "sum", "mean", "average"):
+            raise InputError(f"{where} looks like a summary, not a point; remove or rename it.")
         rows.append([cell.strip() for cell in cells[: len(header)]] + [""] * (len(header) - len(cells)))
         values.append([_number(rows[-1][column], where, delimiter) for column in columns])
     if not rows:
@@ -156,7 +158,7 @@ def write(stream: BinaryIO, points: Points, suffix: str) -> None:
     text, table = io.StringIO(), points.stored
     if suffix == ".fcsv":
         text.write("# Markups fiducial file version = 4.11\n# CoordinateSystem = LPS\n# columns = ")
-        header = "id x y z ow ox oy oz vis sel lock label desc associatedNodeID".split()  # noqa: SIM905
+        header = "id x y z ow ox oy oz vis sel lock label desc associatedNodeID".split()
         rows = [[str(number), "", "", "", *"0001110", name, "", ""] for number, name in enumerate(names, 1)]
         table = Table(header, rows, [1, 2, 3], "lps")
     elif (

@@ -166,7 +166,7 @@ def motion(table: Array) -> Picture:
         [
             ("Translation in mm: R red, A green, S blue", table[:, :3]),
             ("Rotation in degrees, about R red, A green, S blue", table[:, 3:6]),
-            ("Framewise displacement in mm", table[:, 6:]),
+            ("Framewise displacement in mm", table[:, 6:7]),
         ]
     )
 

@@ -70,7 +70,8 @@ def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
         fault = "The aligned images share almost no information. Check that they show the same anatomy."
     elif stretches[0] > _MOST_STRETCH * stretches[2]:
         fault = (
-            "The transform squashes the image out of shape. Check the voxel sizes, or use fewer parameters."
+            "The affine fit squashes the image out of shape. Check the voxel sizes, "
+            "or use rigid --dof 6 and give its transform to --init."
         )
     return Fit(before, after, overlap, float(explained), fault)
 

@@ -51,6 +51,10 @@ def icp(
             "Too few points to match: 6 must be kept at least. For paired points, use landmarks."
         )
     planar, start = fixed.planar and moving.planar, start_transform(init).matrix
+    if not 0.02 < _radius(moving.ras) / max(_radius(fixed.ras), 1e-30) < 50:
+        raise InputError(
+            "One cloud is over 50 times the size of the other. Check that both are in millimetres."
+        )
     reverse = _radius(moving.ras) < 0.9 * _radius(fixed.ras) or (
         len(moving.ras) < len(fixed.ras) and _radius(fixed.ras) > 0.9 * _radius(moving.ras)
     )

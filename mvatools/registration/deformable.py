@@ -59,14 +59,16 @@ def demons(
     metric = "ssd" if additive and metric == "auto" else metric
     _check(metric, smoothness)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
+    job = Deformation(
+        pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations, discrete=not additive
+    )
     metric = _chosen(metric, job)
     force = Thirion if additive and metric == "ssd" else _FORCES[metric]
 
     def model(level: Level, field: Array, stiffening: float) -> Model:
         return _VARIANTS[variant](level, field, force, smoothness or stiffening, regulariser)
 
-    job.run(model, discrete=not additive, adapt=not additive)
+    job.run(model, adapt=not additive)
     flow = None
     if velocity:
         field = job.field if variant == "log-symmetric" else logarithm(job.shifts)
@@ -124,13 +126,12 @@ def fluid(
     from mvatools.registration.viscous import Splitter, Viscous
 
     _check("mi", smoothness)
-    job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), init, seed, iterations)
+    job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), init, seed, iterations, discrete=False)
     splitter = Splitter(job.level(job.factor_for(_SPLIT_VOXELS)))
     job.run(
         lambda level, field, _: Viscous(
             level, field, MutualInformation, smoothness or 1, splitter if split else None
         ),
-        discrete=False,
         adapt=False,
     )
     marked = resize(splitter.one_sided(job.shifts, aligned=True), job.shifts.shape[1:]) > 0.5

@@ -1,6 +1,7 @@
 """A start for large motion: each coarse voxel tries every shift, and neighbours are made to agree."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from mvatools.registration.folds import unfold
 from mvatools.registration.level import Level, resized_field
 
 _REACH, _PLANAR_REACH = 4, 8  # in the level's voxels
-_COUPLINGS = (0.002, 0.005, 0.015, 0.05)
+_COUPLINGS = (0.001, 0.003, 0.01, 0.03)
 _CHUNK = 512
 
 
@@ -28,9 +29,9 @@ def discrete_shifts(level: Level) -> Array:
     taps = [box_taps(2 if scale else 0) for scale in scales]
     kept = np.s_[..., ::2, ::2, ::2]  # the windows overlap, so every second one will do
 
-    def shifted(volume: Array) -> Array:
+    def shifted(volume: Array, beyond: Any = "edge") -> Array:
         return np.lib.stride_tricks.sliding_window_view(
-            np.pad(volume, [(each, each) for each in reach], "edge"), level.shape
+            np.pad(volume, [(each, each) for each in reach], beyond), level.shape
         )
 
     def mean_and_scale(volume: Array) -> tuple[Array, Array]:
@@ -39,11 +40,13 @@ def discrete_shifts(level: Level) -> Array:
 
     (fixed_mean, fixed_scale), (moving_mean, moving_scale) = map(mean_and_scale, (fixed, level.warped))
     cross = correlate(np.multiply(shifted(level.warped), fixed, order="C"), taps)[kept]
-    correlation = (cross - shifted(moving_mean)[kept] * fixed_mean[kept]) * shifted(moving_scale)[kept]
+    correlation = (cross - shifted(moving_mean)[kept] * fixed_mean[kept]) * shifted(
+        moving_scale * level.inside, "constant"
+    )[kept]
     correlation *= (fixed_scale * level.inside)[kept]
     small = correlation.shape[3:]
-    scores = np.square(correlation, order="C").reshape(len(shifts), -1)
-    field, chosen = np.zeros((3, *small), np.float32), np.empty((3, *small), np.float32)
+    scores = gaussian(correlation.reshape(-1, *small), 0.8 * scales).reshape(len(shifts), -1)
+    field, chosen = np.zeros((3, *small), np.float32), np.empty((4, *small), np.float32)
     for coupling in _COUPLINGS:
         weights = (coupling / np.maximum(scales, 0.1) ** 2).astype(np.float32)
         _choose(
@@ -52,9 +55,12 @@ def discrete_shifts(level: Level) -> Array:
             shifts,
             field.reshape(3, -1),
             weights,
-            chosen.reshape(3, -1),
+            chosen.reshape(4, -1),
         )
-        field = gaussian(chosen, 0.8 * scales)
+        chosen[3] = chosen[3].clip(min=0) ** 2 + 1e-6  # a poor match follows its neighbours
+        chosen[:3] *= chosen[3]
+        smooth = gaussian(chosen, 0.9 * scales)
+        field = smooth[:3] / smooth[3]
     field = resized_field(
         field * np.divide(small, level.shape, dtype=np.float32)[:, None, None, None], level.shape
     )
@@ -64,7 +70,7 @@ def discrete_shifts(level: Level) -> Array:
 
 @kernel
 def _choose(start: int, stop: int, scores: F2, shifts: F2, field: F2, weights: F1, out: F2) -> None:
-    """For each voxel, the shift of highest score less its weighted squared distance from `field`."""
+    """The shift of highest score less its weighted squared distance from `field`; and its score."""
     for voxel in range(start * _CHUNK, min(stop * _CHUNK, scores.shape[1])):
         best, winner = f32(-np.inf), 0
         for shift in range(len(shifts)):
@@ -75,3 +81,4 @@ def _choose(start: int, stop: int, scores: F2, shifts: F2, field: F2, weights: F
                 best, winner = score, shift
         for axis in range(3):
             out[axis, voxel] = shifts[winner, axis]
+        out[3, voxel] = scores[winner, voxel]

@@ -62,6 +62,8 @@ def landmarks(
         < 0.3 * np.linalg.norm(residuals) - 1e-6
     ):
         warn("A mirror image would fit much better. Check for swapped left and right, or a wrong frame.")
+    elif np.linalg.norm(residuals) > 0.3 * np.linalg.norm(target - target.mean(axis=0)):
+        warn("The residuals are large beside the landmarks' spread. Check their order and their units.")
 
     # First-order propagation of the localisation error through the fit.
     centred = scale_and_shift(shift=-target.mean(axis=0)) @ matrix

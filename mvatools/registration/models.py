@@ -87,7 +87,8 @@ class Demons(Model):
         correlate(rough, self._warp_taps, self.field)
         if self._regulariser == "curvature":  # adding back the smoothed remainder spares all that is straight
             rough -= self.field
-            self.field += correlate(rough, self._warp_taps, self._second)
+            # A trace of diffusion keeps flat regions and borders, which no force holds, from drifting.
+            self.field += f32(0.85) * correlate(rough, self._warp_taps, self._second)
         elif self._regulariser == "elastic":  # resist changes of volume too: the gradient of the divergence
             axes = np.flatnonzero(self.level.per_voxel).tolist()
             divergence = sum(np.gradient(self.field[axis], axis=axis) for axis in axes)

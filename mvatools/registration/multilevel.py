@@ -13,14 +13,13 @@ from mvatools.core.image import Image
 from mvatools.core.messages import warn
 from mvatools.core.threads import map_threads
 from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
-from mvatools.kernels.separable import box_taps, correlate, gaussian
+from mvatools.kernels.separable import gaussian
 from mvatools.registration.checks import Fit, assess, explained_share
-from mvatools.registration.correlation import LocalCorrelation
-from mvatools.registration.discrete import discrete_shifts
+from mvatools.registration.first_steps import first_steps
 from mvatools.registration.folds import unfold
 from mvatools.registration.level import Level, resized_field
 from mvatools.registration.linear import Start, start_transform
-from mvatools.registration.models import Demons, Model
+from mvatools.registration.models import Model
 from mvatools.registration.pyramid import Pair, Scan
 from mvatools.registration.search import Search
 from mvatools.transforms.determinant import determinants
@@ -30,9 +29,9 @@ from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
 MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
-_DISCRETE_VOXELS, _PLANAR_DISCRETE_VOXELS = 18, 48  # across the object
-_CROSS_MODAL_VOXELS, _CROSS_MODAL_STIFFENING, _INVERTED_SHARE = 48, 2.0, 0.15
-_TRIAL_STEPS, _CLEARLY_BETTER = 25, 0.01
+# Voxels across the object: for the search for large motion, by dimension, and to tell contrasts apart.
+_COARSEST_VOXELS, _CONTRAST_VOXELS = {2: 48, 3: 18}, 48
+_CROSS_MODAL_STIFFENING = 2.0
 # The roughness of a warp between different people, in voxels. Smoother warps are smoothed more.
 _ROUGH, _MOST_STIFFENING = 0.34, 2.5
 _WORTH_REPEATING = 1.5
@@ -61,7 +60,9 @@ class DeformableResult:
 class Deformation:
     """A registration in progress. Making one finds the linear start."""
 
-    def __init__(self, pair: Pair, init: Start, seed: int, iterations: Sequence[int]) -> None:
+    def __init__(
+        self, pair: Pair, init: Start, seed: int, iterations: Sequence[int], *, discrete: bool = True
+    ) -> None:
         check_range("--seed", seed, 0)
         if not 0 < len(iterations) <= MAX_LEVELS or not all(
             0 <= count <= MAX_ITERATIONS for count in iterations
@@ -69,7 +70,8 @@ class Deformation:
             raise InputError(
                 f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
             )
-        self.pair, self._init, self._iterations = pair, init, iterations
+        # ITK reads the field of a single axial slice as 2D, whichever way the slice was stored.
+        self.pair, self._init, self._iterations = replace(pair, planar=pair.axial), init, iterations
         self._fixed: Scan = pair.fixed.cropped(pair.box)
         self._matrix = pair.local(start_transform(init))
         if init == "auto":
@@ -77,7 +79,13 @@ class Deformation:
                 pair, self._matrix
             )
         self._fit: Fit = assess(pair, self._matrix, "mi")
-        self._discrete, self.one_contrast = False, self._have_one_contrast()
+        across = self._fixed.grid.extended.sum()
+        self._telling = self.factor_for(_CONTRAST_VOXELS**across)
+        coarse = self.level(self.factor_for(_COARSEST_VOXELS[across] ** across))
+        self._first = first_steps(
+            self.level(self._telling), coarse if discrete and len(iterations) > 1 and iterations[0] else None
+        )
+        self.one_contrast = self._first.one_contrast
 
     def level(self, factor: float) -> Level:
         spacing = self._fixed.grid.finest_mm * factor
@@ -89,21 +97,15 @@ class Deformation:
         cubes = float(np.prod((grid.shape / np.maximum(grid.per_voxel, 1e-3))[grid.extended]))
         return max((cubes / voxels) ** (1 / grid.extended.sum()), 1.0)
 
-    def run(self, make_model: MakeModel, *, discrete: bool = True, adapt: bool = True) -> None:
+    def run(self, make_model: MakeModel, *, adapt: bool = True) -> None:
         """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more."""
         factors = [2**number for number in range(len(self._iterations))][::-1]
-        field = np.zeros((3, 1, 1, 1), np.float32)
+        field = self._first.field
         stiffening = least = 1.0 if self.one_contrast else _CROSS_MODAL_STIFFENING
         # Across modalities, heavy blur merges different tissues in each scan, and their edges disagree.
-        coarsest = (
-            math.inf
-            if self.one_contrast
-            else self.factor_for(_CROSS_MODAL_VOXELS ** self._fixed.grid.extended.sum())
-        )
-        if discrete and len(factors) > 1 and self._iterations[0] and (self.one_contrast or self._fit.fault):
-            field = self._large_motion(field)
+        coarsest = math.inf if self.one_contrast else self._telling
         for factor, count in zip(factors, self._iterations):
-            level = self.level(factor if self._discrete else min(factor, coarsest))
+            level = self.level(min(factor, coarsest))
             model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
             if adapt and factor == 2 and count:
                 stiffening = float(
@@ -117,31 +119,6 @@ class Deformation:
         self._explained = explained_share(level.fixed, level.warped, level.inside)
         if self._after < self._before:  # the linear start left nothing to find
             self.field[:], self.shifts[:], self._after = 0, 0, self._before
-
-    def _have_one_contrast(self) -> bool:
-        """Whether few of the windows in which the scans correlate strongly do so negatively."""
-        level = self.level(self.factor_for(_CROSS_MODAL_VOXELS ** self._fixed.grid.extended.sum()))
-        level.warp(NO_OFFSETS)
-        a, b = level.fixed.values, level.warped
-        means = correlate(
-            np.stack([a, b, a * a, b * b, a * b]), [box_taps(bool(each)) for each in level.per_voxel]
-        )
-        spreads = (means[2:4] - means[:2] ** 2).clip(min=0) + 1e-5
-        correlations = ((means[4] - means[0] * means[1]) / np.sqrt(spreads.prod(axis=0)))[level.inside]
-        return bool(
-            np.count_nonzero(correlations < -0.6)
-            <= _INVERTED_SHARE * np.count_nonzero(np.abs(correlations) > 0.6)
-        )
-
-    def _large_motion(self, still: Array) -> Array:
-        """The discrete start, if it leads to a clearly better match than starting from rest does."""
-        across = _PLANAR_DISCRETE_VOXELS**2 if self._fixed.grid.is_slice else _DISCRETE_VOXELS**3
-        level = self.level(self.factor_for(across))
-        trials = []
-        for field in (resized_field(still, level.shape), discrete_shifts(level)):
-            trials.append(Demons(level, field, LocalCorrelation, 1.0).run(_TRIAL_STEPS).similarity(field))
-        self._discrete = trials[1] > trials[0] + _CLEARLY_BETTER
-        return field if self._discrete else still
 
     def on_whole_grid(self, packed: Array, mode: Any = "edge") -> Array:
         """Values on the object's box, extended to the whole fixed grid."""
@@ -187,7 +164,7 @@ class Deformation:
             float(errors.max()),
             self._fit.overlap,
             self._smoothness,
-            self._discrete,
+            self._first.discrete,
             **extras,
         )
         self._fit.judge(result, self._explained)

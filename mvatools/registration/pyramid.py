@@ -20,6 +20,7 @@ _LEAST_VOXELS = 4
 _FEWEST_AT_ANY_LEVEL = 8
 _MARGIN_SHARE = 0.04
 _CLIPPED_PERCENT = 0.1
+_SAME_SCALE = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,8 @@ class Pair:
     box: Box
     fixed_to_world: Array  # from each scan's own frame
     moving_to_world: Array
-    planar: bool  # both are 2D images that ITK would place in its x-y plane
+    axial: bool  # both are single slices in ITK's x-y plane
+    planar: bool  # and are stored as 2D images
 
     def local(self, transform: Linear) -> Array:
         """A transform as a matrix between the scans' own frames."""
@@ -90,7 +92,10 @@ class Pair:
         return Linear(matrix, self.planar)
 
     def on_one_scale(self) -> "Pair":
-        """For measures that compare intensities directly."""
+        """For measures that compare intensities. Plainly different scales each stay their own."""
+        (low, high), (other_low, other_high) = self.fixed.span, self.moving.span
+        if max(abs(low - other_low), abs(high - other_high)) > _SAME_SCALE * (high - low):
+            return self
         ends = [*self.fixed.span, *self.moving.span]
         span = (min(ends), max(ends))
         return replace(self, fixed=self.fixed.rescaled(span), moving=self.moving.rescaled(span))
@@ -110,12 +115,12 @@ def prepare(fixed: Image, moving: Image, fixed_mask: Image | None, moving_mask: 
             "One image is a single slice and the other a volume; register 2D to 2D, or 3D to 3D."
         )
     (fixed_scan, layout, box), (moving_scan, moving_layout, _) = map_threads(lambda side: _scan(*side), sides)
-    planar = all(
-        len(image.grid.shape) == 2 and np.abs(image.grid.affine[2, :2]).max() < 1e-6
-        for image in (fixed, moving)
+    axial = all(
+        each.grid.shape3[2] == 1 and np.abs(each.grid.affine[2, :2]).max() < 1e-6 for each in (fixed, moving)
     )
+    planar = axial and len(fixed.grid.shape) == len(moving.grid.shape) == 2
     frames = own_frame(layout.grid)[1], own_frame(moving_layout.grid)[1]
-    return Pair(fixed_scan, moving_scan, layout, box, *frames, planar)
+    return Pair(fixed_scan, moving_scan, layout, box, *frames, axial, planar)
 
 
 def _scan(image: Image, mask: Image | None, role: str) -> tuple[Scan, Layout, Box]:

@@ -110,9 +110,7 @@ def apply_to_points(points: Points, transforms: Transform | Sequence[Transform])
             if outside := np.count_nonzero(
                 ((indices < -0.5) | (indices >= np.subtract(step.grid.shape3, 0.5))).any(axis=1)
             ):
-                warn(
-                    f"{outside} of the points lie outside the warp's grid, where only its linear start acts."
-                )
+                warn(f"{outside} of the points lie outside the warp's grid, where it is not defined.")
         start = Positions(
             (1, 1, len(ras)),
             np.diag([0.0, 0, 0, 1]),

@@ -1,0 +1,132 @@
+"""The other core commands beside their peers, start-up, and growth with size."""
+
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import Bench, header, row
+
+import mvatools as mva
+
+
+def _shapes(size: int, dimensions: int) -> tuple[mva.Image, mva.Image]:
+    """A cube with a hole, a ball and a plate, and the same under noise of 0.83 of the contrast."""
+    x = np.indices((size,) * dimensions, np.float32) / size - 0.5
+    cube = (np.abs(x + 0.15).max(axis=0) < 0.16) & (np.linalg.norm(x + 0.15, axis=0) > 0.07)
+    plate = (np.abs(x[0] - 0.3) < 0.025) & (np.abs(x[1:] + 0.1).max(axis=0) < 0.3)
+    truth = mva.Image(cube | plate | (np.linalg.norm(x - 0.2, axis=0) < 0.15), mva.Grid.centred(cube.shape))
+    return truth, truth.with_data(
+        truth.data + 0.83 * np.random.default_rng(7).standard_normal(cube.shape, np.float32)
+    )
+
+
+def core(bench: Bench) -> None:
+    header("Command", "Score", "mva", "mva s", "Peer", "Peer's", "Peer s")
+
+    def versus(ours: str, theirs: str, measure: str, truth: mva.Image, mask: mva.Image | None = None) -> None:
+        seconds = bench.mva(f"{ours} -o ours.nii.gz"), bench.peer(f"{theirs} theirs.nii.gz")
+        found = [truth.with_data(mva.read(name).data) for name in ("ours.nii.gz", "theirs.nii.gz")]
+        scores = [getattr(mva.compare(truth, each, mask=mask), measure) for each in found]
+        row(ours.split()[0], measure, scores[0], seconds[0], theirs.split()[0], scores[1], seconds[1])
+
+    section = mva.shepp_logan(size=512)
+    sinogram = mva.project(section, views=720).data
+    mva.write("s.nii", mva.Image(np.repeat(sinogram[..., None], 64, 2), mva.Grid.centred((512, 720, 64))))
+    stack = mva.Image(np.repeat(section.data[..., None], 64, 2), mva.Grid.centred((512, 512, 64)))
+    versus("fbp s.nii --angles 0:180", "algotom s.nii", "correlation", stack)
+
+    mva.write("t1.nii.gz", mva.simulate_mri(bench.anatomy, noise_percent=5).image)
+    mva.write("brain.nii.gz", brain := bench.brain)
+    clean = mva.simulate_mri(bench.anatomy, noise_percent=0).image
+    versus("denoise t1.nii.gz", "dipy t1.nii.gz 50", "psnr_db", clean, brain)
+    ranked = np.sort(bench.anatomy.data[..., :3], axis=3)
+    labels = brain.with_data(bench.anatomy.data[..., :3].argmax(axis=3) + 1, labels={})
+    untied = brain.with_data(brain.data * (ranked[..., 2] > ranked[..., 1]))
+    versus(
+        "em-segment t1.nii.gz --mask brain.nii.gz",
+        "atropos t1.nii.gz brain.nii.gz",
+        "mean_dice",
+        labels,
+        untied,
+    )
+
+    truth, noisy = _shapes(128, 3)
+    mva.write("shape.nii.gz", noisy)
+    versus("chanvese shape.nii.gz", "morphological_chan_vese shape.nii.gz", "mean_dice", truth)
+
+    atlas = bench.data / "brain/glioma/atlas_tissue.nii.gz"
+    tissue = mva.read(atlas)
+    white = np.argwhere(tissue.data == 3)
+    point = tissue.grid.to_world(white[np.linalg.norm(white - [145, 120, 95], axis=1).argmin()])
+    mva.write("start.nii.gz", mva.tumour(tissue, point=point, tissues=(1, 2, 3), days=0).density)
+    ours = bench.mva(
+        f"tumour {atlas} --tissues 1,2,3 --start start.nii.gz --days 200 --diffusion 0.23 --rho 0.047 -o "
+        "ours.nii.gz"
+    )
+    theirs = bench.peer(f"numpy_tumour {atlas} start.nii.gz 200 0.23 0.047 theirs.nii.gz")
+    outlines = [tissue.with_data(mva.read(name).data >= 0.16) for name in ("theirs.nii.gz", "ours.nii.gz")]
+    row(
+        "tumour",
+        "Dice with the peer's outline",
+        mva.compare(*outlines).mean_dice,
+        ours,
+        "numpy_tumour",
+        "",
+        theirs,
+    )
+
+
+def pipeline(bench: Bench) -> None:
+    folder = bench.data / "brain/brainweb"
+    bench.mva(f"denoise {folder}/2mm_t1.nii.gz -o clean.nii")
+    bench.mva(f"em-segment clean.nii --mask {folder}/2mm_mask.nii.gz --contrast t1 -o tissue.nii")
+    header("Case", "Result")
+    row(
+        "BrainWeb 2 mm, mean Dice",
+        mva.compare(mva.read(folder / "2mm_truth.nii.gz"), mva.read("tissue.nii")).mean_dice,
+    )
+    row("tooth, axis", mva.fbp(mva.read(bench.data / "tomo/tooth.h5")).centre)
+    truth, noisy = _shapes(256, 2)
+    row("chanvese 256x256, Dice", mva.compare(truth, mva.chanvese(noisy).mask).mean_dice)
+
+
+def scaling(bench: Bench) -> None:
+    """Each core command on heads of three sizes: whole command, Python call and peak memory."""
+    header("Command", "Million voxels", "First run s", "Command s", "Python s", "MB")
+    row("--help", "", "", min(bench.mva("--help") for _ in range(5)), "", "")
+    for spacing in (4, 1.3, 0.6):
+        head, other = (mva.brain_phantom(spacing_mm=spacing, seed=seed) for seed in (5, 6))
+        t1, second = (mva.simulate_mri(each.fractions).image for each in (head, other))
+        sinogram = mva.project(t1)
+        for name, image in {
+            "t1": t1,
+            "other": second,
+            "brain": head.mask,
+            "head": head.labels,
+            "s": sinogram,
+        }.items():
+            mva.write(f"{name}.nii.gz", image)
+        for line, method, images, settings in (
+            ("fbp s.nii.gz", mva.fbp, [sinogram], {}),
+            ("denoise t1.nii.gz", mva.denoise, [t1], {}),
+            ("em-segment t1.nii.gz --mask brain.nii.gz", mva.em_segment, [t1], {"mask": head.mask}),
+            ("chanvese t1.nii.gz", mva.chanvese, [t1], {}),
+            ("rigid t1.nii.gz other.nii.gz", mva.rigid, [t1, second], {}),
+            ("demons t1.nii.gz other.nii.gz", mva.demons, [t1, second], {}),
+            ("tumour head.nii.gz --point 25,-25,25", mva.tumour, [head.labels], {"point": (25, -25, 25)}),
+        ):
+            first: float | str = ""
+            if spacing == 4:
+                with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
+                    first = bench.mva(f"{line} -o x.nii.gz")
+                del os.environ["NUMBA_CACHE_DIR"]
+            whole, start = bench.mva(f"{line} -o x.nii.gz"), time.perf_counter()
+            method(*images, **settings)
+            called, memory = (
+                time.perf_counter() - start,
+                json.loads(Path("x.mva.json").read_text())["peak_memory_mb"],
+            )
+            row(line.split()[0], t1.grid.size / 1e6, first, whole, called, memory)

@@ -1,0 +1,90 @@
+"""Timing whole commands, and the inputs that several benchmarks share."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import nibabel
+import numpy as np
+
+import mvatools as mva
+from mvatools.core.threads import thread_count
+
+PEER = Path(__file__).resolve().parent / "peers" / "peer.py"
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    peers: Path
+
+    def timed(self, *words: object) -> float:
+        names = (
+            "MVA_THREADS",
+            "OMP_NUM_THREADS",
+            "NUMBA_NUM_THREADS",
+            "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+        )
+        env = os.environ | dict.fromkeys(names, str(thread_count()))
+        start = time.perf_counter()
+        done = subprocess.run(list(map(str, words)), env=env, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(map(str, words))}\n{done.stdout}{done.stderr}")
+        return time.perf_counter() - start
+
+    def mva(self, line: str) -> float:
+        return self.timed(Path(sys.executable).with_name("mva"), *line.split())
+
+    def peer(self, line: str) -> float:
+        return self.timed(self.peers / "bin" / "python", PEER, *line.split())
+
+    def greedy(self, line: str) -> float:
+        return self.peer(f"greedy -d 3 -float -V 0 -threads {thread_count()} {line}")
+
+    def read(self, name: str) -> mva.Image:
+        return mva.read(self.data / f"{name}.nii.gz")
+
+    @property
+    def anatomy(self) -> mva.Image:
+        """BrainWeb's model 04 as tissue fractions at 1 mm."""
+        return _anatomy(self.data / "brain/brainweb/subject04_crisp_v.mnc.gz")
+
+    @property
+    def brain(self) -> mva.Image:
+        return self.anatomy.with_data((self.anatomy.data[..., :3].sum(axis=3) == 1).astype(np.uint8))
+
+
+@cache
+def _anatomy(path: Path) -> mva.Image:
+    labels = np.rint(np.asarray(nibabel.load(path).dataobj)).astype(np.uint8).T
+    tissues = {"CSF": [1, 8], "GM": [2], "WM": [3], "skull": [7], "fat": [4, 9, 11], "muscle": [5, 6, 10]}
+    shares = [
+        np.isin(labels, each).reshape(181, 2, 217, 2, 181, 2).mean((1, 3, 5), np.float32)
+        for each in tissues.values()
+    ]
+    return mva.Image(np.stack(shares, 3), mva.Grid.centred((181, 217, 181)), volume_names=tuple(tissues))
+
+
+def rician(image: mva.Image, sd: float, rng: np.random.Generator) -> mva.Image:
+    real, imaginary = sd * rng.standard_normal((2, *image.data.shape), np.float32)
+    return image.with_data(np.hypot(image.data + real, imaginary))
+
+
+def row(*cells: object) -> None:
+    print(
+        "| "
+        + " | ".join(f"{cell:.4g}" if isinstance(cell, float | np.floating) else str(cell) for cell in cells)
+        + " |",
+        flush=True,
+    )
+
+
+def header(*cells: str) -> None:
+    row(*cells)
+    print("|---" * len(cells) + "|")

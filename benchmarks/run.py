@@ -1,0 +1,44 @@
+"""Run the benchmarks of docs/benchmarks.md, or those named, and print their tables."""
+
+import argparse
+import contextlib
+import tempfile
+from pathlib import Path
+
+import core
+import exchange
+import registration
+from harness import Bench
+
+import mvatools as mva
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        registration.oasis,
+        registration.raw_oasis,
+        registration.elsewhere,
+        registration.rigid,
+        registration.ffd,
+        exchange.exchange,
+        core.pipeline,
+        core.core,
+        core.scaling,
+    )
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
+parser.add_argument("--peers", type=Path, required=True, help="the peers' Python environment")
+arguments = parser.parse_args()
+if not arguments.data.is_dir():
+    parser.error(f"there is no folder {arguments.data}; docs/benchmarks.md lists the data that it must hold")
+if unknown := set(arguments.sections) - set(SECTIONS):
+    parser.error(f"there is no section {unknown.pop()}")
+bench = Bench(arguments.data.resolve(), arguments.peers.resolve())
+mva.warmup()
+for name in arguments.sections or SECTIONS:
+    print(f"\n## {name}\n", flush=True)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        SECTIONS[name](bench)
