@@ -90,10 +90,10 @@ def texture(shape, sigma, seed=0):
 
 
 def test_the_discrete_start_finds_motion_wider_than_the_texture():
-    moving = image(texture((192, 192), 2.5))
+    moving = image(texture((256, 256), 2.5))
     vectors = np.zeros((192, 192, 1, 3))
-    vectors[..., 0, 0] = 14 + 10 * np.sin(np.linspace(0, np.pi, 192))
-    truth = mva.Warp(vectors, moving.grid)
+    vectors[..., 0, 0] = 20 + 6 * np.sin(np.linspace(0, np.pi, 192))
+    truth = mva.Warp(vectors, mva.Grid.centred((192, 192)))
     inner = image(np.pad(np.ones((130, 130)), 31))
     result = mva.demons(mva.apply(moving, truth).image, moving, init="identity")
     assert result.discrete_start and mva.compare(truth, result.warp, mask=inner).mean_error_mm < 0.5
