@@ -97,7 +97,7 @@ def scaling(bench: Bench) -> None:
     """Each core command on heads of three sizes: whole command, Python call and peak memory."""
     header("Command", "Million voxels", "First run s", "Command s", "Python s", "MB")
     row("--help", "", "", min(bench.mva("--help") for _ in range(5)), "", "")
-    for spacing in (4, 1.3, 0.6):
+    for spacing in (4, 1.5, 0.7):
         head, other = (mva.brain_phantom(spacing_mm=spacing, seed=seed) for seed in (5, 6))
         t1, second = (mva.simulate_mri(each.fractions).image for each in (head, other))
         sinogram = mva.project(t1)

@@ -196,7 +196,7 @@ def ffd(bench: Bench) -> None:
         print("Skipped: NiftyReg's reg_f3d is not on the PATH.")
         return
     header("Pair", "mva s", "Dice", "folds", "NiftyReg s", "Dice")
-    for pair in PAIRS[:2]:
+    for pair in PAIRS[:1]:
         truth, labels = _share_affine(bench, *pair)
         mva.write("labels.nii", labels)
         ours = bench.mva(f"ffd {OURS}")

@@ -1,12 +1,10 @@
 """A start for large motion: each coarse voxel tries every shift, and neighbours are made to agree."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
 from mvatools.core.grid import Array
-from mvatools.kernels.interpolate import NO_OFFSETS
 from mvatools.kernels.jit import F1, F2, f32, kernel
 from mvatools.kernels.separable import box_taps, correlate, gaussian
 from mvatools.registration.folds import unfold
@@ -19,7 +17,6 @@ _CHUNK = 512
 
 def discrete_shifts(level: Level) -> Array:
     """The smooth field of whole-voxel shifts with the best local correlation."""
-    level.warp(NO_OFFSETS)
     scales, fixed = level.per_voxel, level.fixed.values
     reach = [
         min(round((_REACH if scales.all() else _PLANAR_REACH) * scale), size // 3)
@@ -29,21 +26,20 @@ def discrete_shifts(level: Level) -> Array:
     taps = [box_taps(2 if scale else 0) for scale in scales]
     kept = np.s_[..., ::2, ::2, ::2]  # the windows overlap, so every second one will do
 
-    def shifted(volume: Array, beyond: Any = "edge") -> Array:
-        return np.lib.stride_tricks.sliding_window_view(
-            np.pad(volume, [(each, each) for each in reach], beyond), level.shape
-        )
+    moving, present = level.surroundings(reach)
+
+    def shifted(volume: Array) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(volume, level.shape)
 
     def mean_and_scale(volume: Array) -> tuple[Array, Array]:
         mean = correlate(volume, taps)
         return mean, 1 / np.sqrt(correlate(volume * volume, taps) - mean * mean + f32(1e-4))
 
-    (fixed_mean, fixed_scale), (moving_mean, moving_scale) = map(mean_and_scale, (fixed, level.warped))
-    cross = correlate(np.multiply(shifted(level.warped), fixed, order="C"), taps)[kept]
-    correlation = (cross - shifted(moving_mean)[kept] * fixed_mean[kept]) * shifted(
-        moving_scale * level.inside, "constant"
-    )[kept]
-    correlation *= (fixed_scale * level.inside)[kept]
+    (fixed_mean, fixed_scale), (moving_mean, moving_scale) = map(mean_and_scale, (fixed, moving))
+    correlation = correlate(np.multiply(shifted(moving), fixed, order="C"), taps)[kept]
+    correlation -= shifted(moving_mean)[kept] * fixed_mean[kept]
+    correlation *= shifted(moving_scale * present)[kept]
+    correlation *= (fixed_scale if level.fixed.valid is None else fixed_scale * level.fixed.valid)[kept]
     small = correlation.shape[3:]
     scores = gaussian(correlation.reshape(-1, *small), 0.8 * scales).reshape(len(shifts), -1)
     field, chosen = np.zeros((3, *small), np.float32), np.empty((4, *small), np.float32)

@@ -23,6 +23,7 @@ class Level:
         self.start_from(matrix)
 
     def start_from(self, matrix: Array) -> None:
+        self._matrix = matrix
         to_moving = matrix @ self.fixed.grid.affine
         self.place = Positions(self.shape, to_moving, to_moving[:3, :3]).placement_in(self.moving.grid)
 
@@ -43,6 +44,17 @@ class Level:
             self.inside &= valid
         if self.fixed.valid is not None:
             self.inside &= self.fixed.valid
+
+    def surroundings(self, margins: list[int]) -> tuple[Array, Array]:
+        """The linearly moved scan on this grid and `margins` voxels around it, and where it counts."""
+        grid = self.fixed.grid.cropped(
+            tuple(slice(-extra, size + extra) for extra, size in zip(margins, self.shape))
+        )
+        wider = Level(
+            Scan(np.empty(grid.shape, np.float32), grid, None, self.fixed.span), self.moving, self._matrix
+        )
+        wider.warp(NO_OFFSETS)
+        return wider.warped, wider.inside
 
     def reversed(self) -> "Level":
         """The linearly moved scan as the fixed one, and the fixed one as the moving one."""
