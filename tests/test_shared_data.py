@@ -52,6 +52,12 @@ def test_one_head_in_two_modalities_is_hardly_deformed(data):
     assert mva.compare(start, result.warp, mask=pd.with_data(pd.data > 60)).mean_error_mm < 1.6
 
 
+def test_fluid_does_not_take_a_faint_contrast_for_one_sided_structure(data):
+    names = ("T1SliceBorder20", "ProtonDensitySliceBSplined10")
+    result = mva.fluid(*(mva.read(data / f"brain/brainweb/slices/Brain{name}.png") for name in names))
+    assert result.one_sided.data.mean() < 0.08
+
+
 def test_itk_slices(data):
     fixed, moving = (
         mva.read(data / f"brain/brainweb/slices/Brain{name}.png")

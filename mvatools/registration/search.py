@@ -77,10 +77,12 @@ class Search:
         offsets = [
             share * axis for axis in np.diag(other.extent_mm)[planar:] for share in (-0.25, -0.12, 0.12, 0.25)
         ]
-        turns = centred @ spread_rotations(_PLANAR_ROTATIONS if planar else _ROTATIONS, planar)
-        poses = [header, centred, *(scale_and_shift(shift=offset) @ centred for offset in offsets), *turns]
         thinnest = int(np.argmin(np.where(own.grid.extended, own.extent_mm, np.inf)))
-        if own.extent_mm[thinnest] < 0.4 * own.extent_mm.max():  # a slab may lie at any height, too
+        is_slab = own.extent_mm[thinnest] < 0.4 * own.extent_mm.max()
+        effort = 3 if is_slab else 1  # a slab has less to hold on to
+        turns = centred @ spread_rotations(effort * (_PLANAR_ROTATIONS if planar else _ROTATIONS), planar)
+        poses = [header, centred, *(scale_and_shift(shift=offset) @ centred for offset in offsets), *turns]
+        if is_slab:  # it may lie at any height, too
             for share in (-0.18, 0.18):
                 poses += list(
                     turns @ scale_and_shift(shift=np.eye(3)[thinnest] * share * own.extent_mm.max())
@@ -95,7 +97,7 @@ class Search:
         turn = np.linalg.inv(header[:3, :3]) @ found[:, :3, :3]
         cosines = (np.trace(turn, axis1=1, axis2=2) / np.cbrt(np.linalg.det(turn)) - 1) / 2
         turned = cosines < math.cos(math.pi / 6)
-        kept = _distinct(found, evidence, samples, spacing, _FINALISTS)
+        kept = _distinct(found, evidence, samples, spacing, effort * _FINALISTS)
         kept = np.union1d(kept, [0, np.argmax(np.where(turned, -np.inf, evidence))])
         return found[kept], turned[kept]
 

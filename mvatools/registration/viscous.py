@@ -23,6 +23,7 @@ _REACH_VOXELS = 15.0  # how far viscosity carries a force
 _LONGEST_STEP = 0.6
 _MOST_SOLVED_VOXELS = 150_000
 _SPLIT_EVERY = 10
+_LARGEST_ENCLOSED = 0.05  # of the grid
 _FIRST_RADIUS, _LAST_RADIUS, _MARGIN = 6, 3, 3
 
 
@@ -38,17 +39,20 @@ class Splitter:
         level = self.level
         self._radius = _LAST_RADIUS if aligned else self._radius
         level.warp(resized_field(shifts, level.shape))
-        fixed, warped = self._fixed_edges, self._edges(level.warped)
-        alone = (fixed & ~self._grown(warped, self._radius)) | (warped & ~self._grown(fixed, self._radius))
+        (fixed, faint_fixed), (warped, faint_warped) = self._fixed_edges, self._edges(level.warped)
+        alone = fixed & ~self._grown(faint_warped, self._radius)
+        alone |= warped & ~self._grown(faint_fixed, self._radius)
         alone &= level.inside
         if not alone.any():
             return alone
         regions, _ = ndimage.label(~self._grown(alone, _MARGIN))
         sizes = np.bincount(regions.ravel(), minlength=2)
-        sizes[0] = 0
-        return regions != sizes.argmax()  # with what the edges enclose
+        enclosed = sizes < _LARGEST_ENCLOSED * regions.size
+        enclosed[0] = True
+        return np.asarray(enclosed[regions])
 
-    def _edges(self, volume: Array) -> Array:
+    def _edges(self, volume: Array) -> tuple[Array, Array]:
+        """The strong edges, and all that stand out of the noise: another modality may show one faintly."""
         scales = self.level.per_voxel
         smooth = gaussian(volume, scales)
         strength = np.sum(
@@ -59,7 +63,7 @@ class Splitter:
             axis=0,
         )
         middle, top = np.percentile(subsample(strength), [50, 99])
-        return np.asarray(strength > max(16 * middle, top / 16))
+        return strength > max(16 * middle, top / 16), strength > max(16 * middle, top / 400)
 
     def _grown(self, mask: Array, radius: int) -> Array:
         return correlate(mask, [box_taps(round(radius * scale)) for scale in self.level.per_voxel]) > 0
