@@ -96,7 +96,7 @@ def read_angles(path: Path) -> Array:
         elif cells:
             rows.append(cells)
     if not rows:
-        raise InputError("it holds no angles; give one a line, in degrees.")
+        raise InputError("no line holds numbers alone; give one angle a line, in degrees.")
     if len(rows) > 1 and max(map(len, rows)) > 1:
         raise InputError("it has several columns; give the angles alone, one a line.")
     return np.array([cell for row in rows for cell in row], np.float64)
