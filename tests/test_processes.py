@@ -1,5 +1,6 @@
 """What needs a real process: pipes, signals, a full disk, start-up and the kernel cache."""
 
+import filecmp
 import os
 import resource
 import signal
@@ -36,7 +37,7 @@ def test_a_pipe_carries_the_image_and_its_label_names(cli, scans):
     assert run("tumour", "-", "--point", "25,-25,25", "-o", "piped.nii", input=labels.stdout).returncode == 0
     cli("em-segment t1.nii.gz --mask brain.nii.gz --contrast t1 -o tissue.nii")
     cli("tumour tissue.nii --point 25,-25,25 -o filed.nii")
-    assert Path("piped.nii").read_bytes() == Path("filed.nii").read_bytes()
+    assert filecmp.cmp("piped.nii", "filed.nii", shallow=False)
     for piped, cause in ((b"", b"empty"), (labels.stdout[:9000], b"truncated")):
         done = run("convert", "-", "-o", "x.nii", input=piped)
         assert done.returncode == 2 and cause in done.stderr

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import dice, image
+from threadpoolctl import threadpool_limits
 
 import mvatools as mva
 
@@ -154,3 +155,11 @@ def test_chanvese_foreground_start_and_mask():
 def test_pure_noise_has_no_contour(size):
     with pytest.raises(mva.ResultError, match="one phase"):
         mva.chanvese(image(noisy(np.zeros(size))))
+
+
+def test_blas_threads_do_not_change_the_result(head):
+    fits = []
+    for threads in (1, 3):
+        with threadpool_limits(threads, user_api="blas"):
+            fits.append(mva.em_segment(head.t1, mask=head.mask).log_likelihood)
+    assert fits[0] == fits[1]

@@ -8,6 +8,7 @@ from scipy.linalg import expm
 from scipy.spatial import cKDTree
 
 from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_range
 from mvatools.core.grid import Array, map_points, scale_and_shift
 from mvatools.core.points import Points
@@ -31,6 +32,7 @@ class IcpResult:
     iterations: int
 
 
+@one_blas_thread()
 def icp(
     fixed: Points,
     moving: Points,

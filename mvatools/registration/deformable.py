@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
@@ -29,6 +30,7 @@ _VARIANTS = {"diffeomorphic": Demons, "log-symmetric": SymmetricDemons, "additiv
 _SPLIT_VOXELS = 700_000
 
 
+@one_blas_thread()
 def demons(
     fixed: Image,
     moving: Image,
@@ -76,6 +78,7 @@ def demons(
     return job.finish(moving, metric, may_fold=additive, velocity=flow)
 
 
+@one_blas_thread()
 def ffd(
     fixed: Image,
     moving: Image,
@@ -106,6 +109,7 @@ def ffd(
     return job.finish(moving, metric)
 
 
+@one_blas_thread()
 def fluid(
     fixed: Image,
     moving: Image,

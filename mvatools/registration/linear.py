@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
@@ -30,6 +31,7 @@ class RigidResult:
     translation_mm: list[float]  # how far the fixed image's centre moves, in RAS
 
 
+@one_blas_thread()
 def rigid(
     fixed: Image,
     moving: Image,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
@@ -42,6 +43,7 @@ class MotionResult:
     reference: int
 
 
+@one_blas_thread()
 def motion_correct(
     series: Image, *, reference: int | None = None, mask: Image | None = None, seed: int = options.SEED
 ) -> MotionResult:

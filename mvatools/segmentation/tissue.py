@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
@@ -53,6 +54,7 @@ class TissueResult:
     bias_field: Callable[[], Image] = field(repr=False)
 
 
+@one_blas_thread()
 def em_segment(
     images: Image | Sequence[Image],
     *,
