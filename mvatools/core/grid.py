@@ -125,6 +125,10 @@ class Grid:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
     @property
+    def centre_ras(self) -> Array:
+        return self.to_world((np.array(self.shape3) - 1) / 2)
+
+    @property
     def inverse(self) -> Array:
         """The affine from RAS millimetres to voxel indices."""
         return np.linalg.inv(self.affine)

@@ -53,12 +53,13 @@ def rigid(
     check_choice("metric", metric, options.LinearMetric)
     check_range("--seed", seed, 0)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    matrix, metric = _find(pair.on_one_scale() if metric == "ssd" else pair, dof, metric, init, seed)
+    pair = pair.on_one_scale() if metric == "ssd" else pair
+    matrix, metric = _find(pair, dof, metric, init, seed)
     transform = pair.transform(matrix)
-    fit = assess(pair.on_one_scale() if metric == "ssd" else pair, matrix, metric)
-    centre = fixed.grid.to_world((np.array(fixed.grid.shape3) - 1) / 2)
+    fit = assess(pair, matrix, metric)
+    centre = fixed.grid.centre_ras
     result = RigidResult(
-        resample(moving, [transform], fixed.grid, "linear" if moving.labels is None else "labels").image,
+        resample(moving, [transform], fixed.grid).image,
         transform,
         metric,
         fit.before,

@@ -86,7 +86,7 @@ def motion_correct(
     transforms, aligned, faults = zip(
         *[each for part in track(batches, "Aligning") for each in map_threads(correct, part)]
     )
-    centre = series.grid.to_world((np.array(series.grid.shape3) - 1) / 2)
+    centre = series.grid.centre_ras
     table = np.array([[*(each.map(centre) - centre), *each.rotation_degrees, 0, 0] for each in transforms])
     changes = np.abs(np.diff(table[:, :6], axis=0))
     table[1:, 6] = changes[:, :3].sum(axis=1) + _HEAD_RADIUS_MM * np.radians(changes[:, 3:]).sum(axis=1)

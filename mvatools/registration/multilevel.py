@@ -153,7 +153,7 @@ class Deformation:
         if self._init != "auto" and not warp.grid.is_slice:  # record the start as it was given, unrounded
             warp = replace(warp, start=start_transform(self._init))
         result = DeformableResult(
-            resample(moving, [warp], warp.grid, "linear" if moving.labels is None else "labels").image,
+            resample(moving, [warp], warp.grid).image,
             warp,
             metric,
             self._before,

@@ -90,7 +90,7 @@ def invert(transform: Transform, *, like: Image | Grid | None = None) -> Linear 
     if like is None and isinstance(chain.steps[0], Warp):
         fixed = chain.steps[0].grid
         left, stretches, right = np.linalg.svd(chain.start.matrix[:3, :3])
-        centre = fixed.to_world((np.array(fixed.shape3) - 1) / 2)
+        centre = fixed.centre_ras
         carried = np.eye(4)  # without shear, which ITK cannot read
         carried[:3, :3] = left @ right * stretches.max()
         carried[:3, 3] = chain.start.map(centre) - carried[:3, :3] @ centre

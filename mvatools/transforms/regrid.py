@@ -23,7 +23,7 @@ def onto_grid(image: Image, grid: Grid, role: str, fill: float = 0.0) -> Image:
             image = turned
     if image.grid.matches(grid):
         return replace(image, grid=grid)
-    result = resample(image, [], grid, "linear" if image.labels is None else "labels", fill)
+    result = resample(image, [], grid, fill=fill)
     covered = result.overlap * grid.size * grid.voxel_ml / (image.grid.size * image.grid.voxel_ml)
     if max(result.overlap, covered) < _LEAST_OVERLAP:
         raise InputError(

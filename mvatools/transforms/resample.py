@@ -71,10 +71,12 @@ def resample(
     image: Image,
     chain: Sequence[Transform],
     grid: Grid,
-    interp: Interpolation,
+    interp: Interpolation = "auto",
     fill: float | Literal["edge"] | None = None,
 ) -> Resampled:
     """`apply` without its checks and choices. The output is integer if the image is marked as labels."""
+    if interp == "auto":
+        interp = "linear" if image.labels is None else "labels"
     target, source = Layout.stored(grid), Layout.stored(image.grid)
     points = Chain.of(chain).move(Positions.of(target.grid))
     if fill is None:
