@@ -191,12 +191,34 @@ def rigid(bench: Bench) -> None:
     )
 
 
+def slabs(bench: Bench) -> None:
+    """30 mm of a T2 scan at seven heights against the whole T1, at any rotation."""
+    rng, rows = np.random.default_rng(3), []
+    mva.write("f.nii.gz", mva.simulate_mri(bench.anatomy, seed=1).image)
+    t2, brain = mva.simulate_mri(bench.anatomy, contrast="t2", seed=2).image, bench.brain
+    for height in [30, 45, 60, 75, 95, 110, 125] * 2:
+        box, truth = np.s_[0:181, 0:217, height : height + 30], np.eye(4)
+        truth[:3] = np.c_[Rotation.random(random_state=rng).as_matrix(), rng.uniform(-170, 170, 3)]
+        grid = t2.grid.cropped(box)
+        mva.write("m.nii.gz", mva.Image(t2.data[box], mva.Grid(grid.shape, truth @ grid.affine)))
+        seconds = bench.mva("rigid f.nii.gz m.nii.gz -o ours.nii.gz")
+        found = mva.read_transform("ours.tfm")
+        rows.append(
+            [
+                seconds,
+                mva.compare(mva.Linear(truth), found, mask=mva.Image(brain.data[box], grid)).mean_error_mm,
+            ]
+        )
+    header("Slabs", "Mean s", "Mean error, mm", "Largest")
+    row(len(rows), *np.mean(rows, axis=0), np.max(rows, axis=0)[1])
+
+
 def ffd(bench: Bench) -> None:
     if not shutil.which("reg_f3d"):
         print("Skipped: NiftyReg's reg_f3d is not on the PATH.")
         return
     header("Pair", "mva s", "Dice", "folds", "NiftyReg s", "Dice")
-    for pair in PAIRS[:1]:
+    for pair in PAIRS[:3]:
         truth, labels = _share_affine(bench, *pair)
         mva.write("labels.nii", labels)
         ours = bench.mva(f"ffd {OURS}")

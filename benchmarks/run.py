@@ -19,6 +19,7 @@ SECTIONS = {
         registration.raw_oasis,
         registration.elsewhere,
         registration.rigid,
+        registration.slabs,
         registration.ffd,
         exchange.exchange,
         core.pipeline,

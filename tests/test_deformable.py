@@ -22,11 +22,11 @@ def known(head):
     ("method", "settings"),
     [
         *[("demons", {"metric": each}) for each in ("auto", "ssd", "mi", "mind")],
-        *[("demons", {"regulariser": each}) for each in ("elastic", "curvature")],
+        *[("demons", {"regulariser": each}) for each in ("diffusion", "elastic", "curvature")],
         *[("demons", {"variant": each}) for each in ("log-symmetric", "additive")],
         ("ffd", {}),
         ("ffd", {"metric": "mi", "knot_spacing_mm": 20}),
-        ("fluid", {}),
+        *[("fluid", {"metric": each}) for each in ("mi", "lncc", "ssd", "mind")],
     ],
     ids=str,
 )
@@ -121,11 +121,14 @@ def test_the_symmetric_variant_gives_the_inverse_when_the_scans_swap(head, known
 
 
 @pytest.mark.parametrize("variant", ["diffeomorphic", "log-symmetric"])
-def test_the_velocity_flows_into_the_warp_less_its_start(variant, head, known):
+def test_the_velocity_flows_into_the_warp_less_its_start(variant, head, known, tmp_path):
     start = mva.Linear(pose([0, 0, 30], [50, 0, 0]))
     result = mva.demons(known[1], moved(head.t1, start.matrix), init=start, variant=variant, velocity=True)
     small = mva.Warp(result.velocity.displacement / 16, result.velocity.grid)
     assert mva.compare(result.warp, mva.compose([*[small] * 16, start]), mask=head.mask).mean_error_mm < 0.2
+    mva.write(tmp_path / "velocity.nii", result.velocity)
+    with pytest.raises(mva.InputError, match="velocity, not a warp"):
+        mva.apply(head.t1, mva.read_transform(tmp_path / "velocity.nii"))
 
 
 def blob_case(seed):
@@ -160,6 +163,13 @@ def test_fluid_keeps_a_one_sided_blob_and_aligns_the_rest(seed):
         mva.compare(truth, each, mask=around).mean_error_mm for each in (mva.Linear(), split.warp)
     )
     assert after < before / 2
+
+
+@pytest.mark.parametrize("metric", ["lncc", "mind"])
+def test_fluid_keeps_the_blob_under_other_metrics(metric):
+    fixed, moving, _, blob, _ = blob_case(0)
+    kept = mva.apply(blob, mva.fluid(fixed, moving, init="identity", metric=metric).warp).image.data
+    assert kept.sum() == pytest.approx(blob.data.sum(), rel=0.1)
 
 
 def test_the_correlation_force_matches_finite_differences():

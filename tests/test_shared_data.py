@@ -44,6 +44,12 @@ def test_real_pd_and_t1_align_the_same_both_ways(data):
     assert mva.compare(forward.transform, backward.transform.inverse(), mask=t1).mean_error_mm < 0.3
 
 
+@pytest.mark.parametrize("brain", ["oasis/1001_t1", "multimodal/chris_PD"])
+def test_a_brain_does_not_pass_for_a_liver(brain, data):
+    with pytest.raises(mva.ResultError, match="same anatomy"):
+        mva.rigid(mva.read(data / "body/liver_ct.nii.gz"), mva.read(data / f"brain/{brain}.nii.gz"))
+
+
 def test_one_head_in_two_modalities_is_hardly_deformed(data):
     t1, pd = (mva.read(data / f"brain/multimodal/chris_{name}.nii.gz") for name in ("t1", "PD"))
     start = mva.rigid(pd, t1).transform

@@ -172,7 +172,11 @@ def demons(
     ] = options.VARIANT,
     regulariser: Annotated[
         options.Regulariser,
-        typer.Option(case_sensitive=False, help="elastic resists changes of volume; curvature only bending."),
+        typer.Option(
+            case_sensitive=False,
+            help="elastic resists changes of volume, and curvature only bending. "
+            "auto is diffusion, and turns elastic as the smoothness rises.",
+        ),
     ] = options.REGULARISER,
     smoothness: Smoothness = None,
     iterations: Iterations = _DEMONS,
@@ -241,14 +245,15 @@ def fluid(
         bool, typer.Option("--no-split", help="Let one-sided structure drive the flow too.")
     ] = False,
     init: AffineStart = AUTO,
+    metric: Metric = options.FLUID_METRIC,
     smoothness: Smoothness = None,
     iterations: Iterations = _FLUID,
     fixed_mask: FixedMask = None,
     moving_mask: MovingMask = None,
     seed: Seed = options.SEED,
 ) -> None:
-    """Deform by viscous flow on mutual information, sparing what only one image shows."""
-    result = _deform(run, mvatools.fluid, locals(), split=not no_split)
+    """Deform by viscous flow, sparing what only one image shows."""
+    result = _deform(run, mvatools.fluid, locals(), metric=metric, split=not no_split)
     assert result.one_sided
     run.results["one_sided_ml"] = int(result.one_sided.data.sum()) * result.one_sided.grid.voxel_ml
     if one_sided:

@@ -105,7 +105,7 @@ def _as_warp(header: Any, vectors: Array, facts: dict[str, Any], name: str) -> W
     if header["intent_code"] == _VECTOR_INTENT:
         vectors[..., :2] *= -1
     grid = read_grid(header, vectors.shape[: 2 if planar else 3], name)
-    return Warp(vectors, grid, Linear(facts.get("linear_start", np.eye(4)), planar))
+    return Warp(vectors, grid, Linear(facts.get("linear_start", np.eye(4)), planar), "velocity" in facts)
 
 
 def write_image(stream: BinaryIO, image: Image, *, compress: bool) -> None:
@@ -132,7 +132,9 @@ def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
     signs = (-1, -1) if warp.start.planar else (-1, -1, 1)
     header = _header((*warp.grid.shape3, 1, len(signs)), np.dtype(np.float32), warp.grid)
     header["intent_code"] = _VECTOR_INTENT
-    extension.attach(header, {"linear_start": warp.start.matrix.tolist()})
+    extension.attach(
+        header, {"linear_start": warp.start.matrix.tolist(), "velocity": warp.is_velocity or None}
+    )
     with _opened(stream, header, compress) as sink:
         for component, sign in zip(warp.displacement.T, signs):
             sink.write((component * np.float32(sign)).ravel().view(np.uint8).data)

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mvatools.core.errors import ResultError
-from mvatools.core.grid import Array, scale_and_shift
+from mvatools.core.grid import Array
 from mvatools.core.messages import warn
+from mvatools.kernels.interpolate import NO_OFFSETS
 from mvatools.registration.dense import DenseMatcher
 from mvatools.registration.histogram import Matcher, Samples
+from mvatools.registration.level import Level
 from mvatools.registration.pyramid import Pair, Scan
 from mvatools.transforms.linear import Linear
 
 _LEAST_OVERLAP = 0.1
 # Mutual information as a share of the entropy. Different people's heads give 0.2 or more.
-_LEAST_EXPLAINED, _WEAK, _CLOSE = 0.03, 0.15, 0.45
-_VOXELS_ACROSS, _LEAST_ABOVE_CHANCE = 40, 1.2
+_LEAST_EXPLAINED, _WEAK, _DOUBTFUL, _CLOSE = 0.03, 0.15, 0.2, 0.45
+_VOXELS_ACROSS = 50
+# From 0 by chance to 1. Unrelated organs reach 0.19 and 0.12.
+_EDGES_COINCIDE, _EDGES_PARALLEL = 0.27, 0.15
 _MOST_STRETCH = 4.0
 _STAND_INS = {"robust": "ncc", "lncc": "mi"}
 
@@ -64,9 +68,7 @@ def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
     fault, explained = None, matcher.score(poses[1:], "explained")[0][0]
     if overlap < _LEAST_OVERLAP:
         fault = f"The images overlap by only {overlap:.0%}. Check their geometry, or use --init auto."
-    elif explained < _LEAST_EXPLAINED or (
-        explained < _WEAK and _above_chance(pair, matrix) < _LEAST_ABOVE_CHANCE
-    ):
+    elif explained < _LEAST_EXPLAINED or (explained < _DOUBTFUL and not _shares_structure(pair, matrix)):
         fault = "The aligned images share almost no information. Check that they show the same anatomy."
     elif stretches[0] > _MOST_STRETCH * stretches[2]:
         fault = (
@@ -86,13 +88,22 @@ def explained_share(fixed: Scan, warped: Array, inside: Array) -> float:
     )
 
 
-def _above_chance(pair: Pair, matrix: Array) -> float:
-    """Local correlation in this pose, over that in nearby ones. Any two blobs share some information."""
+def _shares_structure(pair: Pair, matrix: Array) -> bool:
+    """Whether edges coincide, or run alike inside both objects. Any two blobs share some information."""
+    from scipy import ndimage
+
     fixed = pair.fixed.cropped(pair.box)
     spacing = max(float(np.median(fixed.extent_mm)) / _VOXELS_ACROSS, fixed.grid.finest_mm)
-    dense, steps = DenseMatcher(pair, spacing, matrix), np.eye(3)[fixed.grid.extended] * 3 * spacing
-    here, *nearby = (
-        dense.value(matrix @ scale_and_shift(shift=step)) / max(float(dense.level.inside.mean()), 1e-3)
-        for step in (0, *steps, *-steps)
-    )
-    return here / max(float(np.mean(nearby)), 1e-9)
+    level = Level(fixed.at(spacing), pair.moving.at(spacing), matrix)
+    level.warp(NO_OFFSETS)
+    scans, seen = [level.fixed.values.squeeze(), level.warped.squeeze()], level.inside.squeeze()
+    slopes = [np.array(np.gradient(each)) for each in scans]
+    first, second = (np.linalg.norm(each, axis=0) + 1e-6 for each in slopes)
+    if seen.sum() > 9 and np.cov(first[seen], second[seen])[0, 1] > (
+        _EDGES_COINCIDE * first[seen].std() * second[seen].std()
+    ):
+        return True
+    solid = seen & ndimage.binary_fill_holes(scans[0] > 0.1) & ndimage.binary_fill_holes(scans[1] > 0.1)
+    weights = np.sqrt(first * second) * ndimage.binary_erosion(solid, iterations=2, border_value=1)
+    cosines, chance = (slopes[0] * slopes[1]).sum(axis=0) / (first * second), 1 / seen.ndim
+    return bool((weights * (cosines**2 - chance)).sum() > _EDGES_PARALLEL * (1 - chance) * weights.sum())

@@ -1,6 +1,7 @@
 """Deformable registration: demons, free-form deformation and viscous flow."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
@@ -51,7 +52,8 @@ def demons(
     `init` 'auto' runs an affine registration first; 'identity' trusts the headers. `iterations` has
     a count for each level, coarsest first, each half the spacing of the one before. `metric` 'auto' is
     'lncc' for scans of one contrast, else 'mind'. `smoothness` scales the regularisation; by default it
-    is 1, 2 across modalities, and up to 2.5 once the warp has proved smooth.
+    is 1, 2 across modalities, and up to 2.5 once the warp has proved smooth; `regulariser` 'auto'
+    then turns from diffusion to elastic.
     `velocity` also returns the field whose flow is the warp.
     Raises ResultError if the images end up apart or unrelated.
     """
@@ -61,11 +63,10 @@ def demons(
     metric = "ssd" if additive and metric == "auto" else metric
     _check(metric, smoothness)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    job = Deformation(
-        pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations, discrete=not additive
-    )
-    metric = _chosen(metric, job)
-    force = Thirion if additive and metric == "ssd" else _FORCES[metric]
+    job = Deformation(pair, metric, init, seed, iterations, discrete=not additive)
+    force = Thirion if additive and metric == "ssd" else _FORCES[job.metric]
+    if regulariser == "auto" and (additive or not job.one_contrast):
+        regulariser = "diffusion"
 
     def model(level: Level, field: Array, stiffening: float) -> Model:
         return _VARIANTS[variant](level, field, force, smoothness or stiffening, regulariser)
@@ -74,8 +75,8 @@ def demons(
     flow = None
     if velocity:
         field = job.field if variant == "log-symmetric" else logarithm(job.shifts)
-        flow = job.as_warp(job.on_whole_grid(field), Linear(planar=pair.planar))
-    return job.finish(moving, metric, may_fold=additive, velocity=flow)
+        flow = replace(job.as_warp(job.on_whole_grid(field), Linear(planar=pair.planar)), is_velocity=True)
+    return job.finish(moving, may_fold=additive, velocity=flow)
 
 
 @one_blas_thread()
@@ -98,15 +99,13 @@ def ffd(
     knots = (
         options.KNOT_VOXELS if knot_spacing_mm is None else round(knot_spacing_mm / fixed.grid.finest_mm, 3)
     )
-    pair = prepare(fixed, moving, fixed_mask, moving_mask)
-    job = Deformation(pair.on_one_scale() if metric == "ssd" else pair, init, seed, iterations)
-    metric = _chosen(metric, job)
+    job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), metric, init, seed, iterations)
     job.run(
         lambda level, field, stiffening: Spline(
-            level, field, _FORCES[metric], smoothness or stiffening, knots
+            level, field, _FORCES[job.metric], smoothness or stiffening, knots
         )
     )
-    return job.finish(moving, metric)
+    return job.finish(moving)
 
 
 @one_blas_thread()
@@ -115,6 +114,7 @@ def fluid(
     moving: Image,
     *,
     init: Start = "auto",
+    metric: options.DeformableMetric = options.FLUID_METRIC,
     split: bool = True,
     smoothness: float | None = None,
     iterations: Sequence[int] = options.FLUID_ITERATIONS,
@@ -122,31 +122,29 @@ def fluid(
     moving_mask: Image | None = None,
     seed: int = options.SEED,
 ) -> DeformableResult:
-    """As `demons`, by viscous flow on mutual information.
+    """As `demons`, by viscous flow, on mutual information by default.
 
     With `split`, structure that only one image shows exerts no force, so it is carried along and not
     squeezed away. The result's `one_sided` mask says where that is.
     """
     from mvatools.registration.viscous import Splitter, Viscous
 
-    _check("mi", smoothness)
-    job = Deformation(prepare(fixed, moving, fixed_mask, moving_mask), init, seed, iterations, discrete=False)
+    _check(metric, smoothness)
+    job = Deformation(
+        prepare(fixed, moving, fixed_mask, moving_mask), metric, init, seed, iterations, discrete=False
+    )
     splitter = Splitter(job.level(job.factor_for(_SPLIT_VOXELS)))
     job.run(
         lambda level, field, _: Viscous(
-            level, field, MutualInformation, smoothness or 1, splitter if split else None
+            level, field, _FORCES[job.metric], smoothness or 1, splitter if split else None
         ),
         adapt=False,
     )
     marked = resize(splitter.one_sided(job.shifts, aligned=True), job.shifts.shape[1:]) > 0.5
     one_sided = job.pair.layout.unpack(job.on_whole_grid(marked, "constant").astype("uint8"))
-    return job.finish(moving, "mi", one_sided=Image(one_sided, fixed.grid, {1: "one-sided"}))
+    return job.finish(moving, one_sided=Image(one_sided, fixed.grid, {1: "one-sided"}))
 
 
 def _check(metric: options.DeformableMetric, smoothness: float | None) -> None:
     check_choice("metric", metric, options.DeformableMetric)
     check_range("--smoothness", smoothness, 0.5, 10)
-
-
-def _chosen(metric: options.DeformableMetric, job: Deformation) -> options.DeformableMetric:
-    return metric if metric != "auto" else "lncc" if job.one_contrast else "mind"

@@ -10,14 +10,18 @@ _LEAST_JACOBIAN = 0.05
 _MOST_ROUNDS = 100
 
 
-def unfold(shifts: Array, scratch: Array | None = None, rounds: int = _MOST_ROUNDS) -> None:
-    """Smooth `shifts` in place wherever its Jacobian nears zero, ever more widely, until none does."""
+def unfold(shifts: Array, scratch: Array | None = None, rounds: int = _MOST_ROUNDS) -> bool:
+    """Smooth `shifts` in place wherever its Jacobian nears zero, ever more widely, until none does.
+
+    If it returns True, that is so, and `scratch` holds the determinants.
+    """
     for attempt in range(rounds):
         scratch = determinants(shifts, np.eye(3), out=scratch)
         if not scratch.min() < _LEAST_JACOBIAN:
-            return
+            return True
         low = np.flatnonzero(scratch < 1.5 * _LEAST_JACOBIAN)
         _relax(3, shifts, np.stack(np.unravel_index(low, scratch.shape), axis=1), min(2 + attempt // 3, 8))
+    return False
 
 
 @kernel

@@ -18,6 +18,9 @@ _BINS, _PARZEN_BINS = 32, 1.0
 class Force:
     """A measure that is higher for a better match."""
 
+    reach = 0  # voxels over which a structure exerts force beyond itself
+    weights: Array | None = None  # how much each voxel counts in what a measure learns from the whole image
+
     def __init__(self, level: Level) -> None:
         self.level = level
 
@@ -66,9 +69,7 @@ class Thirion(SquaredDifference):
 
 
 class MutualInformation(Force):
-    """Parzen mutual information, with each voxel counted by its `weights`, if set."""
-
-    weights: Array | None = None
+    """Parzen mutual information."""
 
     def pull(self, out: Array, scratch: Array) -> float:
         level = self.level
@@ -81,8 +82,6 @@ class MutualInformation(Force):
         logs = np.log(joint / (joint.sum(axis=1, keepdims=True) * joint.sum(axis=2, keepdims=True)))
         slopes = np.gradient(gaussian(logs, (0, _PARZEN_BINS, _PARZEN_BINS)), axis=2) * f32(_BINS / 4)
         _look_up(level.rows, slopes, level.fixed.values, level.warped, out[0])
-        if self.weights is not None:
-            out[0] *= self.weights
         return float((joint * logs).sum())
 
 

@@ -14,7 +14,6 @@ from mvatools.kernels.jit import B3, D2, D3, F2, F3, f32, inline, kernel, unsign
 from mvatools.registration.pyramid import Scan
 
 _CHUNK = 4096  # samples a unit of work; fixed, so that sums do not depend on the threads
-_NO_MASK = np.empty((0, 0, 0), np.bool_)
 _TINY = 1e-12
 
 
@@ -57,7 +56,7 @@ class Matcher:
         table, chunks = self.samples.table, math.ceil(len(self.samples.table) / _CHUNK)
         met = np.empty((len(poses), len(table), 4), np.float32)
         counts = np.zeros((len(poses) * chunks, self.bins, self.bins + 2))
-        valid = _NO_MASK if self.other.valid is None else self.other.valid
+        valid = self.other.valid_or_empty
         _count(
             len(counts), table, self.other.values, valid, self._index(poses), self._index(gates), met, counts
         )

@@ -54,7 +54,7 @@ def rigid(
     check_range("--seed", seed, 0)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
     pair = pair.on_one_scale() if metric == "ssd" else pair
-    matrix, metric = _find(pair, dof, metric, init, seed)
+    matrix, metric = find_matrix(pair, dof, metric, init, seed)
     transform = pair.transform(matrix)
     fit = assess(pair, matrix, metric)
     centre = fixed.grid.centre_ras
@@ -71,8 +71,13 @@ def rigid(
     return result
 
 
-def _find(
-    pair: Pair, dof: int, metric: options.LinearMetric, init: Start, seed: int
+def find_matrix(
+    pair: Pair,
+    dof: int,
+    metric: options.LinearMetric,
+    init: Start,
+    seed: int,
+    robust_factors: tuple[int, ...] = (2, 1),
 ) -> tuple[Array, options.LinearMetric]:
     """The matrix between the scans' own frames, and the metric that settled it."""
     rng, start = np.random.default_rng(seed), pair.local(start_transform(init))
@@ -82,7 +87,7 @@ def _find(
     if metric == "lncc":
         return dense.refine(pair, near, dof), metric
     if metric == "robust" or robust.suits(pair, near):
-        return robust.refine(pair, near, dof, rng, (2, 1)), "robust"
+        return robust.refine(pair, near, dof, rng, robust_factors), "robust"
     return Search(dof, "mi", False, rng, skipped=2).matrix(pair, near), "mi"
 
 

@@ -30,6 +30,8 @@ def describe(volume: Array, per_voxel: Array) -> Array:
 class Mind(Force):
     """Minus the mean squared difference of the descriptors."""
 
+    reach = 1
+
     def __init__(self, level: Level) -> None:
         super().__init__(level)
         level.warp(NO_OFFSETS)  # describe both along the same axes

@@ -1,6 +1,7 @@
 """The variants of demons, as models of how a deformation takes one step."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,23 +14,27 @@ from mvatools.kernels.separable import correlate, gaussian_taps
 from mvatools.registration.folds import unfold
 from mvatools.registration.forces import Force, Thirion
 from mvatools.registration.level import Level
-from mvatools.registration.steps import Adam
+from mvatools.registration.steps import Adam, resist_volume_change
 from mvatools.transforms.flows import exponential
 
 # Lengths are in the level's finest voxels.
 _FORCE_SIGMA, _WARP_SIGMA, _STEP = 1.0, 0.7, 0.5
+_BULK = 0.4  # the step down the energy of volume changes
 _GUARD_EVERY = 5
 
 
+@dataclass(eq=False)
 class Model:
     """A deformation at one level. `field` is what passes on to the next."""
 
-    def __init__(
-        self, level: Level, field: Array, make_force: Callable[[Level], Force], smoothness: float
-    ) -> None:
-        self.level, self.field, self.smoothness = level, field, smoothness
-        self.force = make_force(level)
-        self._first, self._second = level.vectors(), level.vectors()
+    level: Level
+    field: Array
+    make_force: Callable[[Level], Force]
+    smoothness: float
+
+    def __post_init__(self) -> None:
+        self.force = self.make_force(self.level)
+        self._first, self._second = self.level.vectors(), self.level.vectors()
 
     def shifts(self) -> Array:
         return self.field
@@ -47,22 +52,28 @@ class Model:
         raise NotImplementedError
 
 
+@dataclass(eq=False)
 class Demons(Model):
-    """Smooth the force, take a step, compose, regularise, and guard against folds."""
+    """Smooth the force, take a step, compose, regularise, and guard against folds.
 
+    The regulariser 'auto' is diffusion at smoothness 1. Above that it stiffens mostly by resisting changes
+    of volume, as one person's tissue does, which spares large shears.
+    """
+
+    regulariser: Regulariser = "diffusion"
     compose = True
 
-    def __init__(
-        self,
-        level: Level,
-        field: Array,
-        make_force: Callable[[Level], Force],
-        smoothness: float,
-        regulariser: Regulariser = "diffusion",
-    ) -> None:
-        super().__init__(level, field, make_force, smoothness)
-        self._regulariser, self._adam = regulariser, Adam(level.shape, caution=smoothness**1.5)
-        sigma = _WARP_SIGMA * smoothness**0.5 * (1.5 if regulariser == "curvature" else 1)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        level, smoothness = self.level, self.smoothness
+        self._adam = Adam(level.shape, caution=smoothness**1.5)
+        self._bulk, widening = {
+            "auto": (float(np.interp(smoothness, [1, 2.5], [0, 2 * _BULK])), min(smoothness, 1) ** 0.25),
+            "diffusion": (0, smoothness**0.25),
+            "elastic": (_BULK, smoothness**0.25),
+            "curvature": (0, 1.5 * smoothness**0.25),
+        }[self.regulariser]
+        sigma = _WARP_SIGMA * smoothness**0.25 * widening
         self._force_taps = [
             gaussian_taps(_FORCE_SIGMA * smoothness * scale, 2.4) for scale in level.per_voxel
         ]
@@ -85,17 +96,12 @@ class Demons(Model):
     def _regularise(self, rough: Array) -> None:
         """Set `field` to `rough` after a step down the regulariser's energy."""
         correlate(rough, self._warp_taps, self.field)
-        if self._regulariser == "curvature":  # adding back the smoothed remainder spares all that is straight
+        if self.regulariser == "curvature":  # adding back the smoothed remainder spares all that is straight
             rough -= self.field
             # A trace of diffusion keeps flat regions and borders, which no force holds, from drifting.
             self.field += f32(0.85) * correlate(rough, self._warp_taps, self._second)
-        elif self._regulariser == "elastic":  # resist changes of volume too: the gradient of the divergence
-            axes = np.flatnonzero(self.level.per_voxel).tolist()
-            divergence = sum(np.gradient(self.field[axis], axis=axis) for axis in axes)
-            for axis in axes:
-                self.field[axis] += f32(0.4 * self.level.per_voxel[axis] ** 2) * np.gradient(
-                    divergence, axis=axis
-                )
+        elif self._bulk:
+            resist_volume_change(self.field, self._bulk * self.level.per_voxel**2, rough[0])
 
 
 class AdditiveDemons(Demons):

@@ -14,10 +14,9 @@ from mvatools.core.intensity import subsample
 from mvatools.core.layout import Layout
 from mvatools.core.messages import track, warn
 from mvatools.core.threads import map_threads, thread_count
-from mvatools.registration import robust
 from mvatools.registration.checks import assess
+from mvatools.registration.linear import find_matrix
 from mvatools.registration.pyramid import prepare
-from mvatools.registration.search import Search
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.resample import resample
 
@@ -65,17 +64,10 @@ def motion_correct(
         transform, fault = Linear(), None
         if index != reference and not blank[index]:
             try:
-                pair, rng = (
-                    prepare(volumes[reference], volumes[index], mask, None),
-                    np.random.default_rng(seed),
-                )
+                pair = prepare(volumes[reference], volumes[index], mask, None)
             except InputError as error:
                 raise InputError(f"Volume {index}: {error}") from error
-            matrix = Search(6, "mi", False, rng, halvings=1).matrix(pair, pair.local(Linear()))
-            if robust.suits(pair, matrix):
-                matrix = robust.refine(pair, matrix, 6, rng)
-            else:  # another contrast, as in diffusion or perfusion series
-                matrix = Search(6, "mi", False, rng, skipped=2).matrix(pair, matrix)
+            matrix, _ = find_matrix(pair, 6, "auto", "identity", seed, robust_factors=(1,))
             transform, fault = pair.transform(matrix), assess(pair, matrix, "mi").fault
         # Edge slices that moved out of view repeat their neighbours, where zeros would be a spike in time.
         aligned = resample(volumes[index], [transform], series.grid, "cubic", fill="edge").image

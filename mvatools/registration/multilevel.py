@@ -11,6 +11,7 @@ from mvatools.core.errors import InputError, ResultError, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
+from mvatools.core.options import DeformableMetric
 from mvatools.core.threads import map_threads
 from mvatools.kernels.interpolate import NO_OFFSETS, placement, positions
 from mvatools.kernels.separable import gaussian
@@ -61,7 +62,14 @@ class Deformation:
     """A registration in progress. Making one finds the linear start."""
 
     def __init__(
-        self, pair: Pair, init: Start, seed: int, iterations: Sequence[int], *, discrete: bool = True
+        self,
+        pair: Pair,
+        metric: DeformableMetric,
+        init: Start,
+        seed: int,
+        iterations: Sequence[int],
+        *,
+        discrete: bool = True,
     ) -> None:
         check_range("--seed", seed, 0)
         if not 0 < len(iterations) <= MAX_LEVELS or not all(
@@ -70,6 +78,7 @@ class Deformation:
             raise InputError(
                 f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
             )
+        pair = pair.on_one_scale() if metric == "ssd" else pair
         # ITK reads the field of a single axial slice as 2D, whichever way the slice was stored.
         self.pair, self._init, self._iterations = replace(pair, planar=pair.axial), init, iterations
         self._fixed: Scan = pair.fixed.cropped(pair.box)
@@ -81,11 +90,12 @@ class Deformation:
         self._fit: Fit = assess(pair, self._matrix, "mi")
         across = self._fixed.grid.extended.sum()
         self._telling = self.factor_for(_CONTRAST_VOXELS**across)
-        coarse = self.level(self.factor_for(_COARSEST_VOXELS[across] ** across))
-        self._first = first_steps(
-            self.level(self._telling), coarse if discrete and len(iterations) > 1 and iterations[0] else None
-        )
+        coarse = None
+        if discrete and len(iterations) > 1 and iterations[0]:
+            coarse = self.level(self.factor_for(_COARSEST_VOXELS[across] ** across))
+        self._first = first_steps(self.level(self._telling), coarse)
         self.one_contrast = self._first.one_contrast
+        self.metric = metric if metric != "auto" else "lncc" if self.one_contrast else "mind"
 
     def level(self, factor: float) -> Level:
         spacing = self._fixed.grid.finest_mm * factor
@@ -100,21 +110,30 @@ class Deformation:
     def run(self, make_model: MakeModel, *, adapt: bool = True) -> None:
         """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more."""
         factors = [2**number for number in range(len(self._iterations))][::-1]
-        field = self._first.field
-        stiffening = least = 1.0 if self.one_contrast else _CROSS_MODAL_STIFFENING
+        least = 1.0 if self.one_contrast else _CROSS_MODAL_STIFFENING
         # Across modalities, heavy blur merges different tissues in each scan, and their edges disagree.
         coarsest = math.inf if self.one_contrast else self._telling
-        for factor, count in zip(factors, self._iterations):
-            level = self.level(min(factor, coarsest))
-            model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
-            if adapt and factor == 2 and count:
-                stiffening = float(
-                    np.clip((_ROUGH / _roughness(level, model.shifts())) ** 2, least, _MOST_STIFFENING)
-                )
+        stages = [(min(factor, coarsest), count) for factor, count in zip(factors, self._iterations)]
+
+        def through(stages: list[tuple[float, int]], field: Array, stiffening: float) -> Model:
+            for factor, count in stages:
+                level = self.level(factor)
+                model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
+                field = model.field
+            return model
+
+        field, stiffening = self._first.field, least
+        if coarse := stages[:-1]:
+            model = through(coarse, field, least)
+            if adapt and coarse[-1][1]:
+                wanted = (_ROUGH / _roughness(model.level, model.shifts())) ** 2
+                stiffening = float(np.clip(wanted, least, _MOST_STIFFENING))
                 if stiffening > _WORTH_REPEATING * least:
-                    model = make_model(level, model.field, stiffening).run(count // 2)
+                    model = through(coarse, field, stiffening)
             field = model.field
-        self.field, self.shifts, self._smoothness = field, model.shifts(), model.smoothness
+        model = through(stages[-1:], field, stiffening)
+        level = model.level
+        self.field, self.shifts, self._smoothness = model.field, model.shifts(), model.smoothness
         self._before, self._after = model.similarity(NO_OFFSETS), model.similarity(self.shifts)
         self._explained = explained_share(level.fixed, level.warped, level.inside)
         if self._after < self._before:  # the linear start left nothing to find
@@ -140,14 +159,11 @@ class Deformation:
         map_threads(lambda axis: np.copyto(layout.view(displacement[..., axis]), shifts[axis]), range(3))
         return Warp(displacement, layout.source, start)
 
-    def finish(
-        self, moving: Image, metric: str, *, may_fold: bool = False, **extras: Any
-    ) -> DeformableResult:
+    def finish(self, moving: Image, *, may_fold: bool = False, **extras: Any) -> DeformableResult:
         shifts = self.on_whole_grid(self.shifts)
         jacobians = np.empty(shifts.shape[1:], np.float32)
-        if not may_fold:
-            unfold(shifts, jacobians)
-        determinants(shifts, np.eye(3), out=jacobians)
+        if may_fold or not unfold(shifts, jacobians):
+            determinants(shifts, np.eye(3), out=jacobians)
         errors = round_trip_errors(shifts, self.pair.fixed.grid.spacing_mm)
         warp = self.as_warp(shifts, self.pair.transform(self._matrix))
         if self._init != "auto" and not warp.grid.is_slice:  # record the start as it was given, unrounded
@@ -155,7 +171,7 @@ class Deformation:
         result = DeformableResult(
             resample(moving, [warp], warp.grid).image,
             warp,
-            metric,
+            self.metric,
             self._before,
             self._after,
             float(jacobians.min()),

@@ -40,6 +40,11 @@ class Scan:
     def extent_mm(self) -> Array:
         return self.grid.spacing_mm * self.grid.shape
 
+    @property
+    def valid_or_empty(self) -> Array:
+        """For kernels, which cannot take None."""
+        return np.empty((0, 0, 0), np.bool_) if self.valid is None else self.valid
+
     def at(self, spacing_mm: float) -> "Scan":
         """This scan with voxels of about `spacing_mm`, along the axes where its own are finer."""
         wanted = np.maximum(np.rint(self.extent_mm / spacing_mm), _FEWEST_AT_ANY_LEVEL)

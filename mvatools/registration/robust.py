@@ -21,7 +21,6 @@ _ROUNDS = 20
 _SAME_CONTRAST = 0.7
 _TUKEY = 4.685
 _EDGE_SLACK = 0.15  # voxels of misfit that interpolation alone leaves at an edge
-_NO_MASK = np.empty((0, 0, 0), np.bool_)
 
 
 def suits(pair: Pair, matrix: Array) -> bool:
@@ -114,7 +113,7 @@ def _probe(scan: Scan, points: Array, to_scan: Array) -> Array:
     _sample(
         math.ceil(len(points) / _CHUNK),
         scan.values,
-        _NO_MASK if scan.valid is None else scan.valid,
+        scan.valid_or_empty,
         to_index,
         points,
         out,

@@ -1,15 +1,14 @@
 """Free-form deformation: cubic B-splines with a bending energy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from mvatools.core.grid import Array
 from mvatools.core.threads import map_threads
 from mvatools.kernels.jit import f32
-from mvatools.registration.forces import Force
-from mvatools.registration.level import Level
 from mvatools.registration.models import Model
 from mvatools.registration.steps import Adam
 
@@ -17,18 +16,15 @@ _BENDING = 7e-5
 _STEP = 0.6
 
 
+@dataclass(eq=False)
 class Spline(Model):
     """Knots lie `knot_voxels` of the level's finest voxels apart, so they close up as the levels do."""
 
-    def __init__(
-        self,
-        level: Level,
-        field: Array,
-        make_force: Callable[[Level], Force],
-        smoothness: float,
-        knot_voxels: float,
-    ) -> None:
-        super().__init__(level, field, make_force, smoothness)
+    knot_voxels: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        level, field, smoothness, knot_voxels = self.level, self.field, self.smoothness, self.knot_voxels
         apart = np.maximum(knot_voxels * level.per_voxel, 1.5)
         self._bases = [_basis(size, gap) for size, gap in zip(level.shape, apart)]
         self._averages = [

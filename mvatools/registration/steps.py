@@ -3,7 +3,7 @@
 import numpy as np
 
 from mvatools.core.grid import Array
-from mvatools.kernels.jit import D1, F4, Single, f32, kernel, unsigned
+from mvatools.kernels.jit import D1, F3, F4, Single, f32, kernel, unsigned
 
 _MOMENTUM, _MEMORY = 0.8, 0.99
 _FORCE_FLOOR = 0.02  # forces well below this are taken for noise, and take short steps
@@ -64,3 +64,38 @@ def _advance(
                 carried = v[0, k] * (shifts[axis, i1, j, k] - shifts[axis, i0, j, k])
                 carried += v[1, k] * (shifts[axis, i, j1, k] - shifts[axis, i, j0, k]) + v[2, k] * along[k]
                 out[axis, i, j, k] = shifts[axis, i, j, k] + v[axis, k] + carry * carried
+
+
+def resist_volume_change(field: Array, rates: Array, scratch: Array) -> None:
+    """Add the gradient of the field's divergence, times a rate for each axis."""
+    rows = field.shape[1] * field.shape[2]
+    _divergence(rows, field, scratch)
+    _add_gradient(rows, scratch, rates / 4, field)
+
+
+@kernel
+def _divergence(start: int, stop: int, field: F4, out: F3) -> None:
+    n0, n1, n2 = out.shape
+    one = unsigned(1)
+    for row in range(start, stop):
+        i, j = divmod(row, n1)
+        i0, i1, j0, j1 = max(i - 1, 0), min(i + 1, n0 - 1), max(j - 1, 0), min(j + 1, n1 - 1)
+        for k in range(n2):
+            out[i, j, k] = field[0, i1, j, k] - field[0, i0, j, k] + field[1, i, j1, k] - field[1, i, j0, k]
+        for k in range(one, unsigned(n2 - 1)):
+            out[i, j, k] += field[2, i, j, k + one] - field[2, i, j, k - one]
+
+
+@kernel
+def _add_gradient(start: int, stop: int, values: F3, rates: D1, field: F4) -> None:
+    n0, n1, n2 = values.shape
+    r0, r1, r2, one = f32(rates[0]), f32(rates[1]), f32(rates[2]), unsigned(1)
+    for row in range(start, stop):
+        i, j = divmod(row, n1)
+        i0, i1, j0, j1 = max(i - 1, 0), min(i + 1, n0 - 1), max(j - 1, 0), min(j + 1, n1 - 1)
+        for k in range(n2):
+            field[0, i, j, k] += r0 * (values[i1, j, k] - values[i0, j, k])
+        for k in range(n2):
+            field[1, i, j, k] += r1 * (values[i, j1, k] - values[i, j0, k])
+        for k in range(one, unsigned(n2 - 1)):
+            field[2, i, j, k] += r2 * (values[i, j, k + one] - values[i, j, k - one])

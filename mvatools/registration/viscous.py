@@ -1,9 +1,9 @@
-"""Viscous flow driven by mutual information, and the split into shared and one-sided regions.
+"""Viscous flow, and the split into shared and one-sided regions.
 
 Structure that both images show drives the flow, and viscosity carries it across the rest.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft, ndimage
@@ -15,7 +15,6 @@ from mvatools.kernels.interpolate import placement, sample_linear
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import box_taps, correlate, gaussian, resize
 from mvatools.registration.folds import unfold
-from mvatools.registration.forces import Force, MutualInformation
 from mvatools.registration.level import Level, resized_field
 from mvatools.registration.models import Model
 
@@ -69,17 +68,14 @@ class Splitter:
         return correlate(mask, [box_taps(round(radius * scale)) for scale in self.level.per_voxel]) > 0
 
 
+@dataclass(eq=False)
 class Viscous(Model):
-    def __init__(
-        self,
-        level: Level,
-        field: Array,
-        make_force: Callable[[Level], Force],
-        smoothness: float,
-        splitter: Splitter | None,
-    ) -> None:
-        super().__init__(level, field, make_force, smoothness)
-        self._splitter = splitter
+    splitter: Splitter | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        level, smoothness = self.level, self.smoothness
+        self.force.prepare(self.field)
         shrink = max((level.warped.size / _MOST_SOLVED_VOXELS) ** (1 / np.count_nonzero(level.per_voxel)), 1)
         self._small = [max(round(size / shrink), 1) for size in level.shape]
         self._padded = [fft.next_fast_len(size + min(size - 1, 16), real=True) for size in self._small]
@@ -94,11 +90,15 @@ class Viscous(Model):
 
     def step(self, number: int, count: int) -> None:
         level = self.level
-        if self._splitter and number % _SPLIT_EVERY == 1 and isinstance(self.force, MutualInformation):
-            aligned = level.warped.size >= self._splitter.level.warped.size and number > count // 2
-            shared = ~self._splitter.one_sided(self.field, aligned=aligned)
-            self.force.weights = resize(gaussian(shared, self._splitter.level.per_voxel), level.shape)
+        if self.splitter and number % _SPLIT_EVERY == 1:
+            aligned = level.warped.size >= self.splitter.level.warped.size and number > count // 2
+            shared = ~self.splitter.one_sided(self.field, aligned=aligned)
+            self.force.weights = resize(gaussian(shared, self.splitter.level.per_voxel), level.shape)
+            if self.force.reach:
+                self.force.weights = ndimage.minimum_filter(self.force.weights, 2 * self.force.reach + 1)
         self.similarity(self.field)
+        if self.force.weights is not None:
+            self._first *= self.force.weights
         velocity = self._solve(np.stack([resize(each, self._small) for each in self._first]))
         longest = float(np.sqrt(np.square(velocity).sum(axis=0).max())) + 1e-20
         for axis, scale in enumerate(_LONGEST_STEP * (1 - (number - 1) / count) / longest * level.per_voxel):

@@ -19,12 +19,13 @@ class Warp:
     """The map x -> x + displacement(x) on a fixed grid; shape (X, Y, Z, 3), in RAS millimetres.
 
     The displacement is the whole map. `start` records its linear part, which alone applies
-    beyond the grid.
+    beyond the grid. A field that `is_velocity` is stored alike, but is no map, and cannot be applied.
     """
 
     displacement: Array = field(repr=False)
     grid: Grid
     start: Linear = field(default_factory=Linear)
+    is_velocity: bool = False
 
     def __post_init__(self) -> None:
         if self.displacement.shape != (*self.grid.shape3, 3):
@@ -45,6 +46,8 @@ class Warp:
 
     def positions(self) -> Positions:
         """Where this warp takes its own voxels."""
+        if self.is_velocity:
+            raise InputError("This field is a velocity, not a warp. Use the warp that was written with it.")
         return Positions(self.packed_grid.shape, self.packed_grid.affine, np.eye(3), self.displacement.T)
 
     def residual(self) -> Array:
