@@ -15,7 +15,25 @@ if TYPE_CHECKING:
     from mvatools.core.layout import reorient as reorient
     from mvatools.core.points import Points as Points
     from mvatools.core.threads import set_threads as set_threads
+    from mvatools.filters.arithmetic import calc as calc
     from mvatools.filters.denoising import denoise as denoise
+    from mvatools.filters.edge_maps import edges as edges
+    from mvatools.filters.editing import crop as crop
+    from mvatools.filters.editing import edit_header as edit_header
+    from mvatools.filters.editing import merge as merge
+    from mvatools.filters.editing import pad as pad
+    from mvatools.filters.editing import split as split
+    from mvatools.filters.frangi import vesselness as vesselness
+    from mvatools.filters.morphology import closing as closing
+    from mvatools.filters.morphology import components as components
+    from mvatools.filters.morphology import dilate as dilate
+    from mvatools.filters.morphology import distance_map as distance_map
+    from mvatools.filters.morphology import erode as erode
+    from mvatools.filters.morphology import fill_holes as fill_holes
+    from mvatools.filters.morphology import largest_component as largest_component
+    from mvatools.filters.morphology import opening as opening
+    from mvatools.filters.resampling import resample as resample
+    from mvatools.filters.thresholds import threshold as threshold
     from mvatools.imaging.head import brain_phantom as brain_phantom
     from mvatools.imaging.mri import simulate_mri as simulate_mri
     from mvatools.imaging.projection import project as project
@@ -25,10 +43,13 @@ if TYPE_CHECKING:
     from mvatools.io.files import read as read
     from mvatools.io.files import read_points as read_points
     from mvatools.io.files import read_transform as read_transform
+    from mvatools.io.models import read_classifier as read_classifier
     from mvatools.io.writing import convert as convert
     from mvatools.io.writing import write as write
     from mvatools.kernels.jit import warmup as warmup
     from mvatools.measures.comparison import compare as compare
+    from mvatools.measures.statistics import stats as stats
+    from mvatools.qc.views import view as view
     from mvatools.registration.closest_points import icp as icp
     from mvatools.registration.deformable import demons as demons
     from mvatools.registration.deformable import ffd as ffd
@@ -37,6 +58,8 @@ if TYPE_CHECKING:
     from mvatools.registration.linear import rigid as rigid
     from mvatools.registration.motion import motion_correct as motion_correct
     from mvatools.segmentation.chan_vese import chanvese as chanvese
+    from mvatools.segmentation.classification import classify_apply as classify_apply
+    from mvatools.segmentation.classification import classify_train as classify_train
     from mvatools.segmentation.tissue import em_segment as em_segment
     from mvatools.transforms.chain import apply_to_points as apply_to_points
     from mvatools.transforms.chain import compose as compose
@@ -54,6 +77,26 @@ _EXPORTS = {
     "core.layout": ["reorient"],
     "core.threads": ["set_threads"],
     "filters.denoising": ["denoise"],
+    "filters.arithmetic": ["calc"],
+    "filters.edge_maps": ["edges"],
+    "filters.editing": ["crop", "edit_header", "merge", "pad", "split"],
+    "filters.frangi": ["vesselness"],
+    "filters.morphology": [
+        "closing",
+        "components",
+        "dilate",
+        "distance_map",
+        "erode",
+        "fill_holes",
+        "largest_component",
+        "opening",
+    ],
+    "filters.resampling": ["resample"],
+    "filters.thresholds": ["threshold"],
+    "io.models": ["read_classifier"],
+    "measures.statistics": ["stats"],
+    "qc.views": ["view"],
+    "segmentation.classification": ["classify_apply", "classify_train"],
     "imaging.head": ["brain_phantom"],
     "imaging.mri": ["simulate_mri"],
     "imaging.projection": ["project"],

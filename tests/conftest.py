@@ -100,6 +100,7 @@ def example_inputs(head):
         "sinogram.nii.gz": mva.project(section),
         "tissue.nii.gz": mva.em_segment(head.t1, mask=head.mask, contrast="t1").labels,
         "atlas_labels.nii.gz": head.other_labels,
+        "model.npz": mva.classify_train([(head.other_t1, head.other_labels)], samples=5000, trees=8),
         "atlas_in_t1_warp.nii.gz": mva.demons(head.t1, head.other_t1).warp,
     }
 

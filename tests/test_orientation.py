@@ -86,7 +86,60 @@ def denoise(method):
     return lambda head, store: {"image": store.back(mva.denoise(store(head.t1), method=method).image)}
 
 
+def morph(function, **settings):
+    return lambda head, store: {"labels": store.back(function(store(head.labels), **settings))}
+
+
+def resample(head, store):
+    images = [mva.resample(store(head.t1), spacing_mm=5, interp=each).image for each in ("cubic", "nearest")]
+    labels = [mva.resample(store(head.labels), spacing_mm=each).image for each in (2, 6, 9)]
+    return {
+        "image": np.stack([store.back(each) for each in images]),
+        "labels": np.concatenate([store.back(each).ravel() for each in labels]),
+    }
+
+
+def components(head, store):
+    result = mva.components(store(head.labels))
+    return {"image": store.back(result.labels.with_data(np.append(0, result.volumes_ml)[result.labels.data]))}
+
+
+def stats(head, store):
+    rows = mva.stats(store(head.t1), labels=store(head.labels))
+    centres = mva.Linear(store.turn).inverse().map([[each.x_ras, each.y_ras, each.z_ras] for each in rows])
+    return {"mm": centres, "image": np.array([[each.mean, each.sd, each.median] for each in rows])}
+
+
+def classify(head, store):
+    pair = store(head.other_t1), store(head.other_labels)
+    model = mva.classify_train([pair], position=False, samples=2000, trees=2)
+    return {"labels": store.back(mva.classify_apply(store(head.t1), model).labels)}
+
+
 CASES = {
+    "canny": lambda head, store: {"labels": store.back(mva.edges(store(head.t1)).image)},
+    "gradient": lambda head, store: {"image": store.back(mva.edges(store(head.t1), method="gradient").image)},
+    "vesselness": lambda head, store: {
+        "image": store.back(mva.vesselness(store(head.t2), scales_mm=[3, 6]).image)
+    },
+    "threshold": lambda head, store: {
+        "labels": store.back(mva.threshold(store(head.t1), classes=3, mask=store(head.mask)).labels)
+    },
+    "dilate": morph(mva.dilate, radius_mm=7),
+    "open": morph(mva.opening, radius_mm=4.2),
+    "close": morph(mva.closing, radius_mm=7),
+    "largest": morph(mva.largest_component),
+    "components": components,
+    "distance": lambda head, store: {"image": store.back(mva.distance_map(store(head.mask)))},
+    "resample": resample,
+    "calc": lambda head, store: {
+        "image": store.back(mva.calc("a - b", {"a": store(head.t1), "b": store(head.t2)}))
+    },
+    "crop and pad": lambda head, store: {
+        "image": store.back(mva.pad(mva.crop(store(head.t1), mask=store(head.mask)), margin_mm=7))
+    },
+    "stats": stats,
+    "classify": classify,
     "nlm": denoise("nlm"),
     "perona-malik": denoise("perona-malik"),
     "em-segment": em_segment,

@@ -18,15 +18,23 @@ from mvatools.core.errors import InputError
 _FAMILIES = (
     "imaging",
     "filters",
+    "image_filters",
+    "morphology",
     "segmentation",
+    "classification",
     "registration",
     "point_sets",
     "transforms",
     "biophysics",
     "measures",
+    "statistics",
     "files",
+    "editing",
 )
 _GROUPS = {
+    "classify": "Learn labels from labelled scans, and label others.",
+    "edit": "Crop, pad, split or join images, or correct a header.",
+    "morph": "Reshape or measure masks and label maps.",
     "phantom": "Make a test object with a known truth.",
     "transform": "Convert, invert or join transforms.",
     "simulate": "Simulate a scan of a tissue map.",

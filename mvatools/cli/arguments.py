@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -28,6 +29,8 @@ class Reads:
     words: str | None = None  # a pattern for values that are not paths, such as 'auto'
     prefix: str = ""  # may stand before the path, such as 'inverse:'
     preload: bool = True  # read with the other inputs, before the command starts
+    named: bool = False  # it is typed as NAME=PATH
+    joined: bool = False  # each value is several paths, joined by commas
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,15 @@ class Source:
     def path(self) -> str | None:
         if self.marker.words and re.fullmatch(self.marker.words, self.text):
             return None
-        return self.text.removeprefix(self.marker.prefix)
+        return self.text.removeprefix(f"{self.name}=" if self.marker.named else self.marker.prefix)
+
+    @property
+    def name(self) -> str:
+        if not (found := re.match(r"([A-Za-z_]\w*)=.", self.text, re.ASCII)):
+            raise InputError(
+                f"{self.text} has no name; write it as in a=t1.nii.gz, and quote the expression."
+            )
+        return found[1]
 
     @property
     def image(self) -> "Image":
@@ -91,13 +102,28 @@ def image_of(source: Source | None) -> "Image | None":
     return source.image if source else None
 
 
+def views() -> Any:
+    """The module of pictures for filters and edits, which loads NumPy."""
+    return import_module("mvatools.qc.views")
+
+
 def numbers(text: str, option: str, example: str) -> list[float]:
     """As many numbers, separated by commas, as `example` has."""
+    values = number_list(text, option, example)
+    if values is None or len(values) != example.count(",") + 1:
+        raise InputError(f"{option} is {text!r}; write it as in {example}.")
+    return values
+
+
+def number_list(text: str | None, option: str, example: str) -> list[float] | None:
+    """One or more numbers, separated by commas."""
+    if text is None:
+        return None
     try:
         values = [float(part) for part in re.split(r"\s*,\s*|\s+", text.strip().strip("()[]"))]
     except ValueError:
         values = []
-    if len(values) != example.count(",") + 1 or not all(map(math.isfinite, values)):
+    if not values or not all(map(math.isfinite, values)):
         raise InputError(f"{option} is {text!r}; write it as in {example}.")
     return values
 

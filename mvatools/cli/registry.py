@@ -1,8 +1,9 @@
 """The `@command` decorator, which gives a function the shared options and hands it to the runner."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -83,9 +84,10 @@ class Command:
         for parameter in self.parameters:
             name, marker, value = parameter.name, _marker(parameter), values.get(parameter.name)
             if isinstance(marker, Reads) and _is_list(parameter):
-                keys = [name if number == 0 else f"{name}_{number + 1}" for number in range(len(value or ()))]
-                values[name] = [Source(key, text, marker) for key, text in zip(keys, value or ())]
-                sources += values[name]
+                groups = _listed_sources(name, value or (), marker)
+                listed = [source for group in groups for source in group]
+                values[name] = groups if marker.joined else listed
+                sources += listed
             elif isinstance(marker, Reads) and value is not None:
                 values[name] = Source(name, value, marker)
                 sources.append(values[name])
@@ -110,6 +112,13 @@ def command(name: str, family: str, example: str, *, draws: bool = True) -> Call
         return body
 
     return register
+
+
+def _listed_sources(name: str, texts: Sequence[str], marker: Reads) -> list[list[Source]]:
+    """The files of each value. Their keys in the report are NAME, NAME_2 and so on."""
+    keys = chain([name], (f"{name}_{number}" for number in count(2)))
+    groups = [text.split(",") if marker.joined else [text] for text in texts]
+    return [[Source(next(keys), path, marker) for path in group] for group in groups]
 
 
 def _output_path(given: str | None, marker: Writes, earlier: list[Target]) -> str | None:

@@ -30,8 +30,7 @@ def hide(text: str, dicom_paths: list[str]) -> str:
     """
     folders = set()
     for path in dicom_paths:
-        if text == path or (text.startswith("-") and text.endswith(f"={path}")):
-            return text.removesuffix(path) + _HIDDEN
+        text = re.sub(rf"(^|[=,]){re.escape(path)}(?=,|$)", rf"\1{_HIDDEN}", text)
         for form in {
             os.path.normpath(path),
             os.path.abspath(path),
@@ -42,7 +41,7 @@ def hide(text: str, dicom_paths: list[str]) -> str:
                 folders.add(form)
                 form = os.path.dirname(form)
     for folder in sorted(folders, key=len, reverse=True):
-        text = re.sub(rf"(^|^-\w|[\s=:])(\./)?{re.escape(folder)}(?=/)", rf"\1{_HIDDEN}", text)
+        text = re.sub(rf"(^|^-\w|[\s=:,])(\./)?{re.escape(folder)}(?=/)", rf"\1{_HIDDEN}", text)
     return text
 
 

@@ -19,6 +19,7 @@ from mvatools.io.paths import STREAM
 from mvatools.io.staging import Staging
 
 if TYPE_CHECKING:
+    from mvatools.core.image import Image
     from mvatools.qc.sheet import Picture
 
 Arguments = ParamSpec("Arguments")
@@ -69,6 +70,19 @@ class Run:
     def record(self, result: object, *names: str) -> None:
         """Copy these fields of a method's result into the report."""
         self.results |= {name: getattr(result, name) for name in names}
+
+    def record_grid(self, image: "Image") -> str:
+        """Put a result's shape and voxel size in the report, and return them in words."""
+        spacing = image.grid.spacing_mm[: len(image.grid.shape)].round(6).tolist()
+        self.results |= {"shape": image.data.shape, "spacing_mm": spacing}
+        return (
+            f"{'x'.join(map(str, image.data.shape))} voxels of {'x'.join(f'{mm:.4g}' for mm in spacing)} mm"
+        )
+
+    def add_output(self, key: str, target: Target) -> None:
+        """An output whose name depends on what an input holds."""
+        check_paths(self._sources, [target])
+        self._targets[key] = target
 
     def picture(self, draw: Callable[[Any], "Picture"]) -> None:
         """Make the QC picture, if one was asked for. `draw` is handed the module of pictures."""
@@ -178,7 +192,7 @@ class Run:
         for key, target in self._targets.items():
             if target.content is None:
                 continue
-            if key == "qc":
+            if key in ("qc", "picture"):
                 planned.append(
                     (
                         key,

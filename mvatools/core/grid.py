@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mvatools.core.errors import InputError
+from mvatools.core.errors import InputError, check_positive
 
 Array = NDArray[Any]
 Box = tuple[slice, ...]
@@ -121,6 +121,13 @@ class Grid:
         return (self.extended * self.finest_mm / self.spacing_mm).round(4)
 
     @property
+    def shear_degrees(self) -> float:
+        """How far the axes are from square, as after gantry tilt. Under half a degree counts as 0."""
+        cosines = (self.affine[:3, :3] / self.spacing_mm)[:, self.extended]
+        degrees = math.degrees(math.asin(np.abs(np.triu(cosines.T @ cosines, 1)).max(initial=0)))
+        return degrees if degrees >= 0.5 else 0.0
+
+    @property
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
@@ -139,6 +146,18 @@ class Grid:
         cosines = self.affine[:3, :3] / self.spacing_mm
         nearest = max(itertools.permutations(range(3)), key=lambda to: np.abs(cosines[to, range(3)]).sum())
         return "".join(AXIS_CODES[world][int(cosines[world, axis] > 0)] for axis, world in enumerate(nearest))
+
+    def spacing_for(self, spacing_mm: ArrayLike) -> Array:
+        """Three spacings, from one for each axis or one for all that have more than one voxel."""
+        sizes = np.ravel(spacing_mm).astype(float)
+        if len(sizes) not in (1, len(self.shape)):
+            raise InputError(
+                f"--spacing has {len(sizes)} values; give one, or {len(self.shape)}: one an axis."
+            )
+        for size in sizes:
+            check_positive("--spacing", size)
+        given = self.extended if len(sizes) == 1 else np.arange(3) < len(sizes)
+        return np.where(given, np.resize(sizes, 3), self.spacing_mm)
 
     def to_world(self, indices: ArrayLike) -> Array:
         return map_points(self.affine, indices)

@@ -2,10 +2,13 @@
 
 from typing import Final, Literal
 
+ClassifierMethod = Literal["forest", "knn"]
 ComparisonKind = Literal["auto", "labels", "images"]
+Connectivity = Literal["faces", "corners"]
 Contrast = Literal["t1", "t2", "pd", "flair"]
 DeformableMetric = Literal["auto", "lncc", "ssd", "mi", "mind"]
 DenoiseMethod = Literal["nlm", "gaussian", "median", "bilateral", "perona-malik"]
+EdgeMethod = Literal["canny", "gradient"]
 Foreground = Literal["bright", "dark"]
 Interpolation = Literal["auto", "nearest", "linear", "cubic", "labels"]
 Frame = Literal["ras", "lps"]
@@ -13,6 +16,7 @@ IcpMethod = Literal["plane", "point"]
 MatrixFormat = Literal["itk", "flirt", "greedy"]
 LinearMetric = Literal["auto", "ssd", "ncc", "lncc", "cr", "mi", "nmi", "robust"]
 NoiseModel = Literal["auto", "rician", "gaussian"]
+Normalisation = Literal["auto", "quantiles", "none"]
 PottsSolver = Literal["mean-field", "icm", "graph-cut"]
 RampFilter = Literal["ramp", "shepp-logan", "cosine", "hann", "none"]
 Regulariser = Literal["diffusion", "elastic", "curvature"]
@@ -21,19 +25,25 @@ Variant = Literal["diffeomorphic", "log-symmetric", "additive"]
 
 BIAS_PERCENT: Final = 20.0
 CLASSES: Final = 3
+CLASSIFIER_METHOD: Final = "forest"
+CONNECTIVITY: Final = "faces"
 DAYS: Final = 300.0
 DEMONS_ITERATIONS: Final = (40, 30, 10)
 DENOISE_METHOD: Final = "nlm"
 DIFFUSION_MM2_PER_DAY: Final = 0.13
 DOF: Final = 6
+EDGE_METHOD: Final = "canny"
 FFD_ITERATIONS: Final = (40, 40, 15)
 FLUID_ITERATIONS: Final = (100, 100, 30)
+FRANGI_ALPHA: Final = 0.5
+FRANGI_BETA: Final = 0.5
 GREY_RATIO: Final = 0.1
 PHANTOM_SPACING_MM: Final = 1.0
 ICP_KEEP: Final = 0.8
 ICP_METHOD: Final = "plane"
 KNOT_VOXELS: Final = 4.0
 MRI_CONTRAST: Final = "t1"
+NEIGHBOURS: Final = 15
 NOISE_PERCENT: Final = 3.0
 POTTS_SOLVER: Final = "mean-field"
 POTTS_WEIGHT: Final = 0.5
@@ -44,4 +54,7 @@ SEED: Final = 0
 SHEPP_LOGAN_SIZE: Final = 256
 SMOOTHNESS: Final = 1.0
 TISSUE_MODEL: Final = "full"
+TRAINING_SAMPLES: Final = 100_000
+TREES: Final = 24
 VARIANT: Final = "diffeomorphic"
+VESSELS: Final = "bright"

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from mvatools.core.classifier import Classifier
 from mvatools.core.errors import InputError
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values
 from mvatools.core.layout import reorient
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
-from mvatools.io import itk, matrices, nifti, paths, point_files, tables
+from mvatools.io import itk, matrices, models, nifti, paths, point_files, tables
 from mvatools.io.files import Content, PathLike, read, reading
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
@@ -20,6 +21,7 @@ from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
 _SUFFIXES: dict[type, tuple[str, ...]] = {
+    Classifier: (".npz",),
     Image: paths.NIFTI + paths.RASTER,
     Points: paths.POINTS,
     Linear: paths.LINEAR,
@@ -41,13 +43,15 @@ def check_label_table(path: str) -> None:
             )
 
 
-def writers(path: str, content: Content | tables.NumberTable) -> dict[str, Writer]:
+def writers(path: str, content: Content | Classifier | tables.NumberTable) -> dict[str, Writer]:
     """The files that store `content` at `path`, the one at `path` last."""
     suffix = paths.suffix(path)
     if type(content) not in _SUFFIXES:
         raise InputError(f"Cannot write a {type(content).__name__}; pass an image, points or one transform.")
     if path != STREAM and not is_device(path):
         paths.check_suffix(path, _SUFFIXES[type(content)])
+    if isinstance(content, Classifier):
+        return {path: lambda stream: models.write_classifier(stream, content)}
     if isinstance(content, Linear):
         return {path: lambda stream: itk.write_linear(stream, content, suffix)}
     if isinstance(content, Warp) and suffix == ".h5":
@@ -76,7 +80,7 @@ def writers(path: str, content: Content | tables.NumberTable) -> dict[str, Write
 
 def write(
     path: PathLike,
-    content: Image | Points | Linear | Warp,
+    content: Image | Points | Linear | Warp | Classifier,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,
@@ -89,7 +93,7 @@ def write(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write takes the path first, then what to write.")
     name = os.fspath(path)
-    stored: Content = content
+    stored: Content | Classifier = content
     if isinstance(content, Linear | Warp):
         stored = matrices.in_format(
             content, format, *(each.grid if each else None for each in (fixed, moving))

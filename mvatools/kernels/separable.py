@@ -29,15 +29,21 @@ def gaussian(volumes: Array, sigma_voxels: ArrayLike) -> Array:
     return correlate(volumes, [gaussian_taps(sigma) for sigma in np.broadcast_to(sigma_voxels, 3).tolist()])
 
 
-def correlate(volumes: Array, taps: Sequence[Array], out: Array | None = None) -> Array:
+def correlate(
+    volumes: Array, taps: Sequence[Array], out: Array | None = None, planes: range | None = None
+) -> Array:
     """Filter the last three axes, each by its odd number of taps, repeating the border voxels.
 
-    `out` must not share memory with `volumes`.
+    `out` must not share memory with `volumes`. With `planes`, it holds only those of the first axis.
     """
-    out = np.empty(volumes.shape, np.float32) if out is None else out
+    planes = range(volumes.shape[-3]) if planes is None else planes
+    shape = (*volumes.shape[:-3], len(planes), *volumes.shape[-2:])
+    out = np.empty(shape, np.float32) if out is None else out
     stack = np.require(volumes, np.float32, ["C", "W"]).reshape(-1, *volumes.shape[-3:])
     weights = [np.asarray(each, np.float32) for each in taps]
-    _correlate(stack.shape[0] * stack.shape[1], stack, *weights, out.reshape(stack.shape))
+    _correlate(
+        len(stack) * len(planes), stack, planes.start, planes.step, *weights, out.reshape(-1, *shape[-3:])
+    )
     return out
 
 
@@ -63,7 +69,9 @@ def _mix(out: F1, source: F1, first: int, last: int, stride: int, offset: int, t
 
 
 @kernel
-def _correlate(start: int, stop: int, stack: F4, taps0: F1, taps1: F1, taps2: F1, out: F4) -> None:
+def _correlate(
+    start: int, stop: int, stack: F4, first: int, step: int, taps0: F1, taps1: F1, taps2: F1, out: F4
+) -> None:
     """Each unit is one plane, which stays in cache through all three passes.
 
     The passes within a plane run over it as one long row, with padding between its rows.
@@ -77,7 +85,8 @@ def _correlate(start: int, stop: int, stack: F4, taps0: F1, taps1: F1, taps2: F1
     second_pass = np.empty(rows * width, np.float32)
     third_pass = np.empty(rows * width - 2 * reach2, np.float32)
     for unit in range(start, stop):
-        volume, plane = divmod(unit, planes)
+        volume, written = divmod(unit, out.shape[1])
+        plane = first + step * written
         _mix(first_pass, source, plane - len(taps0) // 2, planes - 1, area, volume * planes * area, taps0)
         for row in range(rows + 2 * reach1):
             read, write = min(max(row - reach1, 0), rows - 1) * columns, row * width
@@ -90,7 +99,7 @@ def _correlate(start: int, stop: int, stack: F4, taps0: F1, taps1: F1, taps2: F1
         _mix(third_pass, second_pass, 0, 2 * reach2, 1, 0, taps2)
         for row in range(rows):
             for x in range(unsigned(columns)):
-                out[volume, plane, row, x] = third_pass[unsigned(row * width) + x]
+                out[volume, written, row, x] = third_pass[unsigned(row * width) + x]
 
 
 def resize(volume: Array, shape: Sequence[int], blur: float = 0.5) -> Array:

@@ -45,18 +45,10 @@ def apply(
     check_choice("interp", interp, Interpolation)
     chain = Chain.of(transforms)
     grid = chain.output_grid(like)
-    is_labels = interp == "labels" or looks_like_labels(image)
-    if interp == "auto":
-        interp = "labels" if is_labels else "linear"
-    elif is_labels and interp in ("linear", "cubic"):
-        warn(f"The image looks like a label map, and {interp} interpolation invents values between labels.")
-        is_labels = False
-    if is_labels:
-        if fill is not None and not (float(fill).is_integer() and abs(fill) < 2**31):
-            raise InputError(f"--fill is {fill:g}, but a label map needs a whole number.")
-        image = replace(image, data=label_values(image, "image"), labels=image.labels or {})
-    else:
-        image = replace(image, labels=None)
+    image, interp = choose_interpolation(image, interp, "linear")
+    is_whole = fill is None or (float(fill).is_integer() and abs(fill) < 2**31)
+    if image.labels is not None and not is_whole:
+        raise InputError(f"--fill is {fill:g}, but a label map needs a whole number.")
     result = resample(image, [chain], grid, interp, fill)
     if result.overlap == 0:
         raise ResultError(
@@ -65,6 +57,21 @@ def apply(
             result,
         )
     return result
+
+
+def choose_interpolation(
+    image: Image, interp: Interpolation, smooth: Interpolation
+) -> tuple[Image, Interpolation]:
+    """The image, marked as labels if they are to stay labels, and what 'auto' means: a vote, or `smooth`."""
+    is_labels = interp == "labels" or looks_like_labels(image)
+    if interp == "auto":
+        interp = "labels" if is_labels else smooth
+    elif is_labels and interp in ("linear", "cubic"):
+        warn(f"The image looks like a label map, and {interp} interpolation invents values between labels.")
+        is_labels = False
+    if is_labels:
+        return replace(image, data=label_values(image, "image"), labels=image.labels or {}), interp
+    return replace(image, labels=None), interp
 
 
 def resample(
