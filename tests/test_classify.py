@@ -24,6 +24,7 @@ def discs(seed):
     return image(data), replace(image(labels), labels={1: "rim", 2: "core"})
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("method", ["forest", "knn"])
 def test_a_model_carries_to_another_person_gain_origin_and_storage_order(method, head):
     model = mva.classify_train([(head.other_t1, head.other_labels)], method=method, samples=15000, trees=8)
@@ -71,6 +72,7 @@ def test_models_of_version_1_open_and_work(method):
     assert np.mean(found.data == truth.data) > 0.98 and found.labels == truth.labels
 
 
+@pytest.mark.filterwarnings("error")
 def test_scribbles_channels_and_nan():
     (scan, truth), (fresh, _) = discs(0), discs(1)
     scribbles = truth.with_data(truth.data * (np.indices(truth.data.shape)[0] % 8 == 0), labels={})
@@ -82,10 +84,13 @@ def test_scribbles_channels_and_nan():
         mva.classify_apply(fresh, model)
 
 
-def test_another_contrast_is_warned_of(head):
+def test_another_contrast_or_region_is_warned_of(head):
     model = mva.classify_train([(head.t1, head.labels)], masks=[head.mask], samples=1000, trees=2)
     with pytest.warns(mva.MvaWarning, match="unlike"):
         mva.classify_apply(head.t2, model, mask=head.mask)
+    with pytest.warns(mva.MvaWarning) as caught:
+        mva.classify_apply(head.t1, model)
+    assert any("same anatomy" in str(each.message) for each in caught)
 
 
 def test_damaged_foreign_and_newer_models_are_refused(tmp_path):

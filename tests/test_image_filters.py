@@ -96,6 +96,15 @@ def test_default_vesselness_prefers_tubes_despite_noise_and_a_bright_spot(monkey
     assert np.array_equal(mva.vesselness(image(data), contrast=20).image.data, whole)
 
 
+def test_the_outline_of_a_mask_or_of_padding_does_not_hide_faint_structure():
+    x, y = np.indices((80, 80)) - 40
+    organ = np.hypot(x, y) < 34
+    scan = image(organ * (1000 + 20 * np.exp(-(x**2) / 8) + 0.5 * noise(x.shape)))
+    found = mva.vesselness(scan, mask=image(organ)).image.data
+    assert found[40, 15:65].min() > 0.5 and found[np.abs(x) > 6].max() < 0.1
+    assert mva.edges(scan).image.data[36:45, 15:65].sum(axis=0).tolist() == [2] * 50
+
+
 @given(st.integers(2, 4), st.integers(0, 99))
 def test_otsu_agrees_with_scikit_image(classes, seed):
     rng = np.random.default_rng(seed)
@@ -179,6 +188,13 @@ JOBS = {
     "threshold": lambda scan: mva.threshold(scan).labels,
     "resample": lambda scan: mva.resample(scan, spacing_mm=9).image,
 }
+
+
+@pytest.mark.parametrize("name", ["canny", "vesselness", "threshold"])
+def test_defaults_follow_the_intensity_range(name):
+    data = ndimage.gaussian_filter(noise((24, 24, 24)), 2)
+    first, *others = (JOBS[name](image(data * gain, 3)).data for gain in (1, 2.0**-80, 2.0**80))
+    assert first.any() and np.allclose(others, first, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -73,7 +73,7 @@ def edges(
     run.summary = (
         f"{found.data.sum():,} edge voxels, thresholds {result.low:.4g} and {result.high:.4g} per mm"
     )
-    run.picture(lambda _: views().labelled(image.image, found, "Edges"))
+    run.picture(lambda _: views().traced(image.image, found))
 
 
 @command("vesselness", FAMILY, "mva vesselness t2.nii.gz -o vessels.nii.gz --best-scale sizes.nii.gz")

@@ -8,6 +8,7 @@ import numpy as np
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 
+LEVELS = 9
 POSITION_FEATURES = 4
 MOST_NEIGHBOURS = 200
 
@@ -88,17 +89,17 @@ class Classifier:
     samples: tuple[int, ...]  # the training voxels of each class
     masked: bool  # it was trained inside masks
     planar: bool
-    quantiles: Array = field(repr=False)  # (scans, channels, levels), of the normalised training scans
+    regions_ml: tuple[float, ...]  # of each training scan
+    signatures: Array = field(repr=False)  # (scans, channels, 2, LEVELS): how each one's values lie
     rule: Forest | Neighbours = field(repr=False)
 
     def __post_init__(self) -> None:
-        arrays = [self.quantiles, *vars(self.rule).values()]
+        arrays = [self.signatures, *vars(self.rule).values()]
         if not (
             len(self.values) == len(self.samples) > 1
             and all(abs(value) < 2**31 for value in self.values)
-            and self.quantiles.ndim == 3
-            and self.quantiles.size > 0
-            and self.quantiles.shape[1] == self.recipe.channels
+            and self.signatures.shape == (len(self.regions_ml), self.recipe.channels, 2, LEVELS)
+            and self.signatures.size > 0
             and all(np.isfinite(each).all() for each in arrays)
             and self.rule.fits(self.recipe.width, len(self.values))
         ):

@@ -12,6 +12,7 @@ from mvatools.core.intensity import padding_value, without_ct_padding
 from mvatools.core.layout import Layout
 from mvatools.core.messages import track, warn
 from mvatools.filters import scale_space
+from mvatools.filters.distances import grow_or_shrink
 from mvatools.filters.noise import noise_sd
 from mvatools.filters.regions import Regions
 from mvatools.kernels.interpolate import linear_with_slope
@@ -96,8 +97,13 @@ def _canny(
     places = np.flatnonzero(ridges)
     heights = strength.ravel()[places] / f32(unit)
     if high is None:
-        noise = _gradient_noise(volume, finite, steps, sigma) / unit
-        strongest = float(np.percentile(heights, 99)) if heights.size else 0.0
+        padding = padding_value(volume)
+        usable = finite if padding is None else (volume != padding) & (True if finite is None else finite)
+        noise = _gradient_noise(volume, usable, steps, sigma) / unit
+        natural = heights  # the step down to padding is no measure of the anatomy's edges
+        if usable is not None:
+            natural = heights[grow_or_shrink(usable, steps, steps.max() + sigma, grow=False).ravel()[places]]
+        strongest = float(np.percentile(natural if natural.size else heights, 99)) if heights.size else 0.0
         high = max(_HIGH_SHARE * strongest, _HIGH_NOISE * noise, low or 0)
         low = max(_LOW_SHARE * high, _LOW_NOISE * noise) if low is None else low
     low = _LOW_SHARE * high if low is None else low
@@ -108,10 +114,8 @@ def _canny(
     return regions.paint(kept), low, high
 
 
-def _gradient_noise(volume: Array, finite: Array | None, steps: Array, sigma: float) -> float:
+def _gradient_noise(volume: Array, usable: Array | None, steps: Array, sigma: float) -> float:
     """The deviation that the image's noise gives the gradient along its finest axis."""
-    padding = padding_value(volume)
-    usable = finite if padding is None else (volume != padding) & (True if finite is None else finite)
     extended = np.sort(steps[np.array(volume.shape) > 1])
     taps = [scale_space.derivative_taps(sigma / step, int(axis == 0)) for axis, step in enumerate(extended)]
     return noise_sd(volume, usable) * float(np.prod([np.linalg.norm(each) for each in taps]))

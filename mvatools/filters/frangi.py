@@ -17,8 +17,9 @@ from mvatools.core.layout import Layout
 from mvatools.core.messages import track
 from mvatools.core.threads import thread_count
 from mvatools.filters import scale_space
+from mvatools.filters.distances import grow_or_shrink
 from mvatools.kernels.jit import F3, F4, f32, inline, kernel
-from mvatools.kernels.separable import finite_values
+from mvatools.kernels.separable import fill_gaps, finite_values
 from mvatools.transforms.regrid import mask_on_grid
 
 _SCALES_VOXELS = (1.0, 2**0.5, 2.0, 2**1.5, 4.0)
@@ -58,7 +59,7 @@ def vesselness(
     Scales are Gaussian sigmas, 1 to 4 voxels by default; a vessel answers best at about 0.7 of its
     radius. `contrast` is Frangi's c, in the image's units: fainter structure is suppressed. By
     default it is half the strongest structure inside `mask`, and well above the noise. `alpha`
-    rejects plates and `beta` blobs.
+    rejects plates and `beta` blobs. What lies outside `mask`, or in its outer layer, is not looked at.
     """
     check_choice("vessels", vessels, options.Foreground)
     finest = image.grid.finest_mm
@@ -83,6 +84,9 @@ def vesselness(
     for each in image.volumes():
         volume, finite = finite_values(layout.pack(each.data), "image")
         volume = without_ct_padding(volume)
+        if chosen is not None:  # an organ's own outline would outshine its vessels
+            inner = grow_or_shrink(chosen, steps, steps.max(), grow=False)
+            volume = fill_gaps(volume, inner if inner.any() else chosen)
         floor = scale_space.rounding_level(volume)
         level = contrast or _default_contrast(volume, chosen, steps, sigmas, floor)
         best, winner = np.zeros((2, *volume.shape), np.float32)
@@ -137,10 +141,10 @@ def _default_contrast(
         # Planes two sigmas apart miss no structure.
         stride, samples = max(min(round(2 * sigma / steps[0]), len(wanted) // _LEAST_PLANES), 1), []
         for planes, hessian in _hessians(volume, steps, sigma, wanted[::stride]):
-            xx, xy, xz, yy, yz, zz = np.square(hessian, out=hessian)
+            xx, xy, xz, yy, yz, zz = np.square(hessian / f32(floor or 1))
             squares = xx + yy + zz + 2 * (xy + xz + yz)
             samples.append(squares.ravel() if chosen is None else squares[chosen[planes]])
-        norms = sigma**2 * np.sqrt(subsample(np.concatenate(samples)))
+        norms = sigma**2 * floor * np.sqrt(subsample(np.concatenate(samples)))
         if (norms := norms[norms > floor * sigma**2]).size:
             middle, high, top = np.percentile(norms, [50, 99.9, 100]).tolist()
             usual, strongest, largest = usual or middle, max(strongest, high), max(largest, top)

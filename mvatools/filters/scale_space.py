@@ -83,5 +83,7 @@ def gradient(volume: Array, steps: Array, sigma: float) -> tuple[Array, Array]:
     vectors = np.empty((3, *volume.shape), np.float32)
     for axis in range(3):
         derivative(volume, steps, sigma, [axis], vectors[axis])
+    if not 1e-15 < rounding_level(volume) < 1e10:  # the squares would leave float32's range
+        return vectors, np.hypot.reduce(vectors)
     squares = np.einsum("a...,a...->...", vectors, vectors)
     return vectors, np.sqrt(squares, out=squares)

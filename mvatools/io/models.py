@@ -25,10 +25,10 @@ def write_classifier(stream: BinaryIO, model: Classifier) -> None:
         "method": next(name for name, rule in _RULES.items() if isinstance(model.rule, rule)),
         "recipe": vars(model.recipe),
         "names": dict(model.names),
-        **{key: getattr(model, key) for key in ("values", "samples", "masked", "planar")},
+        **{key: getattr(model, key) for key in ("values", "samples", "masked", "planar", "regions_ml")},
     }
     held = io.BytesIO()
-    np.savez_compressed(held, description=json.dumps(facts), quantiles=model.quantiles, **vars(model.rule))
+    np.savez_compressed(held, description=json.dumps(facts), signatures=model.signatures, **vars(model.rule))
     stream.write(held.getbuffer())
 
 
@@ -59,6 +59,7 @@ def read_classifier(path: PathLike) -> Classifier:
                 tuple(map(int, facts["samples"])),
                 bool(facts["masked"]),
                 bool(facts["planar"]),
-                arrays["quantiles"],
+                tuple(map(float, facts["regions_ml"])),
+                arrays["signatures"],
                 rule(*(np.require(arrays[each.name], requirements=["C", "W"]) for each in fields(rule))),
             )

@@ -12,7 +12,7 @@ from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import reorient
 from mvatools.qc import sheet
-from mvatools.qc.pictures import Paint, _bulk, _coloured, _plain, _signed, overview
+from mvatools.qc.pictures import _RED, Paint, _bulk, _coloured, _plain, _signed, overview
 from mvatools.qc.sheet import Cut, Picture, Row, cuts_through, draw, grey
 from mvatools.transforms.regrid import onto_grid
 
@@ -111,6 +111,15 @@ def _sheet(rows: Sequence[Row], focus: Image) -> Picture:
 
 def labelled(image: Image, labels: Image, caption: str) -> Picture:
     return _sheet([("Image", grey(image)), (caption, _coloured(labels, grey(image)))], _marked(labels))
+
+
+def traced(image: Image, edges: Image) -> Picture:
+    under = grey(image)
+    rows: list[Row] = [
+        ("Image", under),
+        ("Edges", lambda cut: np.where(cut.of(edges)[..., None] > 0.4, _RED, under(cut))),
+    ]
+    return _sheet(rows, edges)
 
 
 def filtered(image: Image, result: Image, caption: str) -> Picture:

@@ -15,7 +15,7 @@ from mvatools.core.labels import label_values
 from mvatools.core.messages import track, warn
 from mvatools.filters.morphology import as_regions
 from mvatools.segmentation import learners
-from mvatools.segmentation.voxel_features import LEVELS, Scan
+from mvatools.segmentation.voxel_features import Scan
 from mvatools.transforms.regrid import onto_grid
 
 Channels = Image | Sequence[Image]
@@ -25,7 +25,8 @@ _MOST_SCALES, _MOST_CLASSES, _MOST_TREES, _MOST_SAMPLES = 8, 64, 500, 2_000_000
 _MOST_SHARES = 2**31  # trees x samples x classes, which bounds a forest's size
 _LEAST_SHARE = 0.02  # of a scan's samples, for each class that has so many voxels
 _LEAST_COVERED = 0.9
-_UNLIKE = 0.4  # of the range between the first and last decile
+_SIZE_RATIO = 1.6
+_UNLIKE = 0.35  # of the range between the first and last decile
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def classify_train(
     if masks and len(masks) != len(scans):
         raise InputError(f"There are {len(scans)} scans and {len(masks)} masks; give --mask once for each.")
     trainer = learners.forest_trainer(trees, seed) if method == "forest" else None
-    rng, tables, answers, quantiles = np.random.default_rng(seed), [], [], []
+    rng, tables, answers, sizes, signatures = np.random.default_rng(seed), [], [], [], []
     names: dict[int, str] = {}
     for number in track(range(len(scans)), "Measuring features"):
         scan = Scan.of(scans[number], masks[number] if masks else None, recipe)
@@ -93,10 +94,12 @@ def classify_train(
             if names.setdefault(value, name) != name:
                 warn(f"The label maps name label {value} differently; check that they share a numbering.")
         labels = scan.layout.pack(truth.data, np.int32)
+        _check_cover(labels != 0, scan.region, role, masked=bool(masks))
         places = _draw(labels, scan.region, sparse, -(-samples // len(scans)), rng, role)
         tables.append(scan.features(recipe, places))
         answers.append(labels.ravel()[places])
-        quantiles.append(scan.quantiles())
+        sizes.append(scan.region_ml)
+        signatures.append(scan.signature())
     values, classes, counts = np.unique(np.concatenate(answers), return_inverse=True, return_counts=True)
     if not 2 <= len(values) <= _MOST_CLASSES:
         raise InputError(f"The labels hold {len(values)} classes; a classifier needs 2 to {_MOST_CLASSES}.")
@@ -110,7 +113,8 @@ def classify_train(
         tuple(counts.tolist()),
         bool(masks),
         scans[0][0].grid.is_slice,
-        np.array(quantiles),
+        tuple(sizes),
+        np.array(signatures),
         learners.fit_neighbours(features, classes, neighbours)
         if trainer is None
         else learners.plain_forest(trainer.fit(features, classes)),
@@ -147,17 +151,19 @@ def _recipe(
     return Recipe(len(scans[0]), tuple(map(float, scales_mm)), normalise == "quantiles", position)
 
 
+def _check_cover(labelled: Array, region: Array, role: str, *, masked: bool) -> None:
+    covered = np.count_nonzero(labelled & region) / (np.count_nonzero(labelled) or 1)
+    if not covered:
+        raise InputError(f"The {role} marks no voxel of the scan or its mask. Check them with 'mva view'.")
+    if covered < _LEAST_COVERED and not masked:
+        warn(f"{1 - covered:.0%} of the {role} lies in the scan's background; give --mask to learn it too.")
+
+
 def _draw(
     labels: Array, region: Array, sparse: bool, count: int, rng: np.random.Generator, role: str
 ) -> Array:
     """About `count` flat indices. Classes keep their proportions, but a rare one gets more."""
-    labelled = labels != 0
-    covered = np.count_nonzero(labelled & region) / (np.count_nonzero(labelled) or 1)
-    if not covered:
-        raise InputError(f"The {role} marks no voxel of the scan or its mask. Check them with 'mva view'.")
-    if covered < _LEAST_COVERED:
-        warn(f"{1 - covered:.0%} of the {role} lies in the background or outside --mask, and is not learnt.")
-    places = np.flatnonzero(region & labelled if sparse else region)
+    places = np.flatnonzero(region & (labels != 0) if sparse else region)
     found = labels.ravel()[places]
     values, sizes = np.unique(found, return_counts=True)
     if len(values) > _MOST_CLASSES:
@@ -197,11 +203,7 @@ def classify_apply(image: Channels, model: Classifier, *, mask: Image | None = N
         scan,
         shares,
     )
-    if unlikeness(scan, model) > _UNLIKE:
-        warn(
-            "The scan's histogram is unlike those that the model was trained on. Check its contrast, "
-            "the order of its channels, and that it covers the same region."
-        )
+    _warn_if_unlike(scan, model)
     if not result.labels.data.any():
         raise ResultError(
             "The model gave no voxel a label. Check that the scan is like its training scans.", result
@@ -209,12 +211,19 @@ def classify_apply(image: Channels, model: Classifier, *, mask: Image | None = N
     return result
 
 
-def unlikeness(scan: Scan, model: Classifier) -> float:
-    """The largest gap between the scan's deciles and those of the nearest training scan, over their range."""
-    if model.quantiles.shape[2] != len(LEVELS):
-        raise InputError("The model's parts do not fit together; train it again.")
-    spans = np.maximum(np.ptp(model.quantiles, axis=2, keepdims=True), 1e-6)
-    return float((np.abs(model.quantiles - scan.quantiles()) / spans).max(axis=(1, 2)).min())
+def _warn_if_unlike(scan: Scan, model: Classifier) -> None:
+    spans = np.maximum(np.ptp(model.signatures, axis=(2, 3), keepdims=True), 1e-6)
+    if (np.abs(model.signatures - scan.signature()) / spans).max(axis=(1, 2, 3)).min() > _UNLIKE:
+        warn(
+            "The scan's intensities are unlike those that the model was trained on. Check its contrast, "
+            "the order of its channels, and that it covers the same region."
+        )
+    least, most = min(model.regions_ml), max(model.regions_ml)
+    if model.recipe.position and not least / _SIZE_RATIO <= scan.region_ml <= most * _SIZE_RATIO:
+        warn(
+            f"The region to classify holds {scan.region_ml:.4g} ml, and those of training {least:.4g} to "
+            f"{most:.4g} ml. Cut it to the same anatomy with --mask."
+        )
 
 
 def _spread(scan: Scan, values: Array) -> Array:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from mvatools.core.classifier import Recipe
+from mvatools.core.classifier import LEVELS, Recipe
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
@@ -13,12 +14,12 @@ from mvatools.core.intensity import subsample, without_ct_padding
 from mvatools.core.layout import Layout
 from mvatools.filters import scale_space
 from mvatools.filters.distances import signed_distance
+from mvatools.filters.regions import Regions
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import finite_values
 from mvatools.segmentation.foreground import foreground
 from mvatools.transforms.regrid import mask_on_grid, onto_grid
 
-LEVELS = np.linspace(10, 90, 9)
 _ANCHORS = (25, 90)  # the percentiles that become 0 and 1
 
 
@@ -50,8 +51,35 @@ class Scan:
             layout, [_normalised(each, region) if recipe.normalised else each for each in channels], region
         )
 
-    def quantiles(self) -> Array:
-        return np.array([np.percentile(subsample(each[self.region]), LEVELS) for each in self.channels])
+    @cached_property
+    def depth_mm(self) -> Array:
+        """How far each voxel lies below the region's surface, or the image's border."""
+        grid = self.layout.grid
+        regions = Regions.of(self.region)
+        solid = regions.paint(regions.values | ~regions.on_border())  # a missing voxel makes no surface
+        edged = np.pad(solid, grid.extended.astype(int)[:, None])
+        inner = tuple(slice(1, -1) if each else slice(None) for each in grid.extended)
+        return signed_distance(edged, scale_space.voxel_steps(grid))[inner] * -round(grid.finest_mm, 4)
+
+    def signature(self) -> Array:
+        """Of shape (channels, 2, 9): the deciles, and the mean values from the surface inwards."""
+        places = subsample(np.flatnonzero(self.region))
+        places = np.resize(
+            places[np.argsort(self.depth_mm.ravel()[places], kind="stable")], max(len(places), LEVELS)
+        )
+        return np.array(
+            [
+                [
+                    np.percentile(values, np.linspace(10, 90, LEVELS)),
+                    [band.mean() for band in np.array_split(values, LEVELS)],
+                ]
+                for values in (each.ravel()[places] for each in self.channels)
+            ]
+        )
+
+    @property
+    def region_ml(self) -> float:
+        return float(np.count_nonzero(self.region)) * self.layout.source.voxel_ml
 
     def features(self, recipe: Recipe, places: Array) -> Array:
         """A row for each of the flat indices `places`."""
@@ -77,9 +105,7 @@ class Scan:
                 yield sigma**2 * (found[4] + found[5] + found[6])
         if recipe.position:
             yield from _position(self.region, grid, places)
-            edged = np.pad(self.region, grid.extended.astype(int)[:, None])
-            inner = tuple(slice(1, -1) if each else slice(None) for each in grid.extended)
-            yield -signed_distance(edged, steps)[inner].ravel()[places] * round(grid.finest_mm, 4)
+            yield self.depth_mm.ravel()[places]
 
 
 def _normalised(volume: Array, region: Array) -> Array:
