@@ -83,6 +83,13 @@ def test_calc_keeps_labels_and_goes_through_world_space(head):
     assert np.array_equal(found.data, series.data * head.mask.data[..., None]) and found.volume_step == 2
 
 
+def test_unmarked_labels_on_another_grid_gain_no_values(head):
+    plain = moved(head.labels.with_data(head.labels.data * 10), pose([0, 0, 5]))
+    with pytest.warns(mva.MvaWarning, match="another grid"):
+        found = [mva.calc("0 * t + l", {"t": head.t1, "l": plain}), mva.merge([head.t1, plain]).volumes()[1]]
+    assert all(np.isin(each.data, plain.data).all() for each in found)
+
+
 def test_calc_needs_names_and_no_dicom_folder_reaches_a_report(cli, head):
     write_series("Doe_Jane", np.arange(3 * 8 * 8).reshape(3, 8, 8))
     assert "a=t1.nii.gz" in cli("calc a+1 Doe_Jane -o x.nii", 2).err

@@ -13,10 +13,10 @@ import numpy as np
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
-from mvatools.core.labels import label_values, looks_like_labels
+from mvatools.core.labels import label_values
 from mvatools.core.messages import warn
 from mvatools.core.threads import map_threads
-from mvatools.transforms.regrid import onto_grid
+from mvatools.transforms.regrid import any_onto_grid
 
 MOST_CHARACTERS = 2000
 MOST_DEPTH = 100
@@ -88,9 +88,7 @@ def calc(expression: str, images: Mapping[str, Image]) -> Image:
             if number:
                 warn(f"The expression does not use the image {name}.")
             continue
-        if not image.grid.matches(grid) and looks_like_labels(image):
-            image = replace(image, data=label_values(image, f"image {name}"), labels=image.labels or {})
-        placed[name] = onto_grid(image, grid, f"image {name}")
+        placed[name] = any_onto_grid(image, grid, f"image {name}")
     series = [each for each in placed.values() if each.is_series]
     counts = sorted({each.data.shape[3] for each in series}) or [1]
     if len(counts) > 1:

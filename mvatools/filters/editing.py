@@ -12,7 +12,7 @@ from mvatools.core.image import Image, stack_volumes
 from mvatools.core.intensity import background_value, bounding_box, padding_value
 from mvatools.core.labels import label_values
 from mvatools.core.messages import warn
-from mvatools.transforms.regrid import mask_on_grid, onto_grid
+from mvatools.transforms.regrid import any_onto_grid, mask_on_grid
 
 
 def _margins(grid: Grid, margin_mm: float) -> Array:
@@ -131,7 +131,9 @@ def merge(images: Sequence[Image]) -> Image:
         raise InputError("Give at least one image to merge.")
     first = images[0]
     check_size((*first.grid.shape, sum(len(each.volumes()) for each in images)), "The series")
-    placed = [onto_grid(each, first.grid, f"image number {number}") for number, each in enumerate(images, 1)]
+    placed = [
+        any_onto_grid(each, first.grid, f"image number {number}") for number, each in enumerate(images, 1)
+    ]
     dtype = np.result_type(*(each.data.dtype for each in placed))
     data = stack_volumes(
         [volume.data.astype(dtype, copy=False) for each in placed for volume in each.volumes()]

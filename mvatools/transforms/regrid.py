@@ -9,7 +9,7 @@ from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.layout import reorient
 from mvatools.core.messages import warn
-from mvatools.transforms.resample import resample
+from mvatools.transforms.resample import choose_interpolation, resample
 
 _LEAST_OVERLAP = 0.1
 
@@ -32,6 +32,13 @@ def onto_grid(image: Image, grid: Grid, role: str, fill: float = 0.0) -> Image:
         )
     warn(f"The {role} is on another grid; it was resampled through world space.")
     return result.image
+
+
+def any_onto_grid(image: Image, grid: Grid, role: str) -> Image:
+    """As `onto_grid`, for an image that may be a label map without being marked as one."""
+    if not reorient(Image(image.data, image.grid), grid.orientation).grid.matches(grid):
+        image = choose_interpolation(image, "auto", "linear")[0]
+    return onto_grid(image, grid, role)
 
 
 def mask_on_grid(mask: Image, grid: Grid, role: str = "mask") -> Array:
