@@ -71,11 +71,55 @@ def test_a_series_is_cleaned_volume_by_volume(head):
     assert np.array_equal(result.data[..., 0], mva.denoise(head.t1).image.data) and result.volume_step == 2
 
 
-@pytest.mark.parametrize("method", ["nlm", "perona-malik"])
-def test_a_2d_step_keeps_its_height(method):
+@pytest.mark.parametrize(("method", "left"), [("nlm", 0.04), ("bilateral", 0.06), ("perona-malik", 0.012)])
+def test_a_2d_step_keeps_its_height(method, left):
     step = np.repeat([[0.0, 1.0]], 64, 1).repeat(128, 0)
     found = mva.denoise(with_noise(image(step), 0.15, False), method=method).image.data
-    assert found[:, 10:50].std() < 0.04 and np.mean(found[:, 64] - found[:, 63]) > 0.9
+    assert found[:, 10:50].std() < left and np.mean(found[:, 64] - found[:, 63]) > 0.9
+
+
+@pytest.mark.parametrize("zeroed", [False, True])
+def test_noise_that_varies_in_space_is_mapped(zeroed, clean):
+    level = np.linspace(15, 90, len(clean.data))[:, None, None]
+    noisy = clean.with_data(with_noise(clean, level).data * ((clean.data > 0) | (not zeroed)))
+    result = mva.denoise(noisy)
+    assert result.noise_sd_range == pytest.approx(
+        np.percentile((level + 0 * clean.data)[clean.data > 200], [5, 95]), rel=0.25
+    )
+    even, noisiest = mva.denoise(noisy, noise_sd=result.noise_sd), clean.with_data(clean.data * (level > 65))
+    assert error(result.image, noisiest) < 0.92 * error(even.image, noisiest)
+
+
+def test_correlated_noise_as_in_ct_is_measured(clean):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=clean.data.shape), (0.7, 0.7, 0))
+    result = mva.denoise(clean.with_data(clean.data - 1000 + 40 * noise / noise.std()))
+    assert result.noise_sd == pytest.approx(40, rel=0.2)
+    assert error(clean.with_data(result.image.data + 1000), clean) < 32
+
+
+def test_gaussian_noise_cut_at_zero_is_not_taken_for_rician(clean):
+    assert mva.denoise(clean.with_data(with_noise(clean, 40, False).data.clip(min=0))).noise == "gaussian"
+
+
+@given(st.tuples(st.integers(1, 6), st.integers(1, 6), st.integers(2, 140)), st.sampled_from([1, 2, 3]))
+def test_the_median_matches_scipy(shape, radius):
+    values = np.random.default_rng(0).integers(0, 50, shape).astype(np.float32)
+    found = mva.denoise(image(values, (1, 3, 1)), method="median", scale_mm=radius).image.data
+    size = 2 * radius + 1, 1 + 2 * (radius > 1), 2 * radius + 1
+    assert np.array_equal(found, ndimage.median_filter(values, size, mode="nearest"))
+
+
+def test_the_bilateral_filter_matches_its_definition():
+    values = np.random.default_rng(0).normal(size=(12, 13)) + 8 * (np.arange(13) > 5)
+    distance = np.square(np.indices((9, 9)) - 4).sum(axis=0).ravel() / 1.5**2
+
+    def mean(window):
+        return np.average(
+            window, weights=np.exp(-distance / 2 - (window - window[40]) ** 2 / 8) * (distance <= 9)
+        )
+
+    found = mva.denoise(image(values), method="bilateral", noise_sd=1).image.data
+    assert np.allclose(found, ndimage.generic_filter(values, mean, 9, mode="nearest"), atol=0.03)
 
 
 def test_gaussian_scale_is_in_millimetres():
@@ -88,7 +132,7 @@ def test_gaussian_scale_is_in_millimetres():
 
 @given(
     st.tuples(st.integers(1, 7), st.integers(1, 7), st.integers(1, 70)),
-    st.sampled_from(["nlm", "perona-malik"]),
+    st.sampled_from(["nlm", "bilateral", "perona-malik"]),
 )
 def test_any_shape_gives_finite_values(shape, method):
     found = mva.denoise(

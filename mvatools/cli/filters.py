@@ -21,14 +21,14 @@ def denoise(
     ] = options.DENOISE_METHOD,
     noise: Annotated[
         options.NoiseModel,
-        typer.Option(case_sensitive=False, help="auto is Rician unless the image has negative values."),
+        typer.Option(case_sensitive=False, help="auto is Rician if the values could be magnitudes."),
     ] = "auto",
-    noise_sd: Annotated[float | None, typer.Option(help="The noise's deviation. Default: estimated.")] = None,
+    noise_sd: Annotated[
+        float | None, typer.Option(help="The noise's deviation. Default: estimated, place by place.")
+    ] = None,
     scale: Annotated[
         float | None,
-        typer.Option(
-            metavar="MM", help="The sigma of gaussian (default 1 voxel) or perona-malik (1.5; 3 in 2D)."
-        ),
+        typer.Option(metavar="MM", help="The sigma of the methods other than nlm, or the median's radius."),
     ] = None,
     mask: Annotated[Source | None, Reads("Clean only here, and keep the rest.", ("--mask",))] = None,
 ) -> None:
@@ -38,6 +38,6 @@ def denoise(
     )
     output.content = result.image
     run.parameters |= {"noise": result.noise, "noise_sd": result.noise_sd, "scale": result.scale_mm}
-    run.results = {"noise_sd": result.noise_sd}
+    run.record(result, "noise_sd", "noise_sd_range")
     run.summary = f"{result.noise.capitalize()} noise, SD {result.noise_sd:.4g}"
     run.picture(lambda draw: draw.denoising(image.image, result.image, result.noise_sd))

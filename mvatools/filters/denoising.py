@@ -8,20 +8,28 @@ from mvatools.core import options
 from mvatools.core.errors import InputError, check_choice, check_positive, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
-from mvatools.core.intensity import bounding_box, padding_value
+from mvatools.core.intensity import bounding_box, padding_value, subsample
 from mvatools.core.layout import Layout
 from mvatools.core.messages import track, warn
-from mvatools.filters import dct
-from mvatools.filters import noise as estimate
+from mvatools.filters.bilateral import bilateral
 from mvatools.filters.diffusion import perona_malik
-from mvatools.filters.guided_means import guided_means
+from mvatools.filters.guided_means import non_local_means
+from mvatools.filters.median import median
+from mvatools.filters.noise import Noise, measure
 from mvatools.kernels.jit import f32
-from mvatools.kernels.separable import finite_values, gaussian
+from mvatools.kernels.separable import finite_values, gaussian, resize
 from mvatools.transforms.regrid import mask_on_grid
 
-_DEFAULT_SCALE_VOXELS = {"gaussian": (1.0, 1.0), "perona-malik": (1.5, 3.0)}  # in 3D, in 2D
+# In 3D, and in 2D.
+_DEFAULT_SCALE_VOXELS = {
+    "gaussian": (1, 1),
+    "median": (1, 1),
+    "bilateral": (1, 1.5),
+    "perona-malik": (1.5, 4.5),
+}
 _MOST_SCALE_VOXELS = 50
-_LIKENESS = 0.7  # in noise deviations
+_PLAIN = ("gaussian", "median")  # these take no notice of the noise, or of padding
+_LIKENESS, _BILATERAL_LIKENESS = 0.7, 2.0  # in noise deviations
 _EDGE = 1.1
 _MARGIN_VOXELS = 6
 
@@ -30,6 +38,7 @@ _MARGIN_VOXELS = 6
 class DenoiseResult:
     image: Image
     noise_sd: float  # for a series, the median of its volumes'
+    noise_sd_range: tuple[float, float]  # where it varies in space, its 5th and 95th percentiles
     noise: options.NoiseModel
     scale_mm: float | None
 
@@ -46,8 +55,8 @@ def denoise(
     """Remove noise from an image, or from each volume of a series.
 
     'nlm' is non-local means guided by DCT shrinkage (Manjon et al. 2012), and removes the Rician
-    bias. `scale_mm` is the width of the other two methods. Voxels outside `mask`, and NaN, keep
-    their values; so does a zeroed background, except under 'gaussian'.
+    bias. `scale_mm` is the others' sigma, or the median's radius. Voxels outside `mask`, and NaN, keep
+    their values; so does a zeroed background, except under 'gaussian' and 'median'.
     """
     check_choice("method", method, options.DenoiseMethod)
     check_choice("noise", noise, options.NoiseModel)
@@ -59,48 +68,61 @@ def denoise(
     if method != "nlm":
         scale_mm = scale_mm or _DEFAULT_SCALE_VOXELS[method][image.grid.is_slice] * image.grid.finest_mm
     elif scale_mm is not None:
-        raise InputError("--scale is for the gaussian and perona-malik methods; nlm follows --noise-sd.")
+        raise InputError("--scale is for the other methods; nlm follows --noise-sd.")
     layout = Layout.of(image)
     chosen = None if mask is None else layout.pack(mask_on_grid(mask, image.grid), bool)
     scale = (scale_mm or 0) / image.grid.finest_mm
-    volumes, levels = [], []
+    volumes, found = [], []
+    rician = None if noise == "auto" else noise == "rician"
     for each in track(image.volumes(), "Denoising"):
         original = layout.pack(each.data)
         volume, usable = finite_values(original, "image")
-        noise = estimate.noise_model(volume) if noise == "auto" else noise
-        padding = None if method == "gaussian" else padding_value(volume)
+        padding = None if method in _PLAIN else padding_value(volume)
         for condition in (chosen, None if padding is None else volume != padding):
             usable = condition if usable is None else usable if condition is None else usable & condition
-        sd = estimate.noise_sd(volume, usable, rician=noise == "rician") if noise_sd is None else noise_sd
-        if sd == 0 and method != "gaussian":
+        box = (
+            (slice(None),) * 3 if usable is None else bounding_box(usable, _MARGIN_VOXELS + round(3 * scale))
+        )
+        part, counted = np.ascontiguousarray(volume[box]), None if usable is None else usable[box]
+        found.append(level := measure(part, counted, rician, noise_sd, quick=method in _PLAIN))
+        rician = level.rician
+        if level.sd == 0 and method not in _PLAIN:
             warn("No noise was found, so the image is unchanged. If it has some, give --noise-sd.")
-        if noise == "rician" and method == "nlm" and volume.min() < -3 * sd:
+        if rician and method == "nlm" and part.min() < -3 * level.sd:
             warn("The image has negative values, which --noise rician makes positive; use gaussian.")
-        margin = _MARGIN_VOXELS + round(3 * scale)
-        box = (slice(None),) * 3 if usable is None else bounding_box(usable, margin)
-        part = np.ascontiguousarray(volume[box])
-        clean = original.copy()
-        filtered = _filter(part, layout.grid.per_voxel, method, noise == "rician", sd, scale)
-        np.copyto(clean[box], filtered, where=True if usable is None else usable[box])
+        clean = _filter(part, layout.grid.per_voxel, method, level, scale)
+        if counted is not None:
+            filtered, clean = clean, original.copy()
+            np.copyto(clean[box], filtered, where=counted)
         volumes.append(layout.unpack(clean))
-        levels.append(sd)
+    low, high = np.median([each.span for each in found], axis=0).tolist()
     return DenoiseResult(
-        replace(image, data=stack_volumes(volumes)), float(np.median(levels)), noise, scale_mm
+        replace(image, data=stack_volumes(volumes)),
+        float(np.median([each.sd for each in found])),
+        (low, high),
+        "rician" if rician else "gaussian",
+        scale_mm,
     )
 
 
-def _filter(volume: Array, per_voxel: Array, method: str, rician: bool, sd: float, scale: float) -> Array:
+def _filter(volume: Array, per_voxel: Array, method: str, noise: Noise, scale: float) -> Array:
     if method == "gaussian":
         return gaussian(volume, scale * per_voxel)
-    if sd <= 1e-7 * max(volume.max(), -volume.min()):  # below what float32 resolves
-        return volume
-    scaled = volume * f32(1 / sd)
+    if method == "median":
+        return median(volume, np.floor(scale * per_voxel + 0.4).astype(int).tolist())
+    if noise.sd <= 1e-7 * max(volume.max(), -volume.min()):  # below what float32 resolves
+        return volume.copy()
+    # The methods work in the noise's units. An uneven level must not make slopes of an offset, as in CT.
+    sd, offset = f32(noise.sd), f32(0)
+    if noise.local is not None:
+        sd = resize(noise.local, volume.shape)
+        offset = offset if noise.rician else f32(np.median(subsample(volume)))
+    scaled = (volume - offset if offset else volume) / sd
     if method == "perona-malik":
-        return perona_malik(scaled, per_voxel, scale, _EDGE) * f32(sd)
-    guide = dct.shrink(scaled, dct.shrink(scaled))
-    if not rician:
-        return guided_means(scaled, guide, per_voxel, _LIKENESS) * f32(sd)
-    # The mean square of a magnitude is the signal's square plus twice the noise's variance.
-    squares = guided_means(np.square(scaled, out=scaled), guide, per_voxel, _LIKENESS)
-    squares -= 2
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares) * f32(sd)
+        clean = perona_malik(scaled, per_voxel, scale, _EDGE)
+    elif method == "bilateral":
+        clean = bilateral(scaled, scale * per_voxel, _BILATERAL_LIKENESS)
+    else:
+        clean = non_local_means(scaled, per_voxel, _LIKENESS, rician=noise.rician)
+    clean *= sd
+    return clean + offset if offset else clean

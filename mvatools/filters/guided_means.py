@@ -3,11 +3,23 @@
 import numpy as np
 
 from mvatools.core.grid import Array
+from mvatools.filters import dct
 from mvatools.kernels.jit import F3, L2, Single, f32, inline, kernel, unsigned
 from mvatools.kernels.separable import gaussian
 
 _REACH = 3  # voxels along the row, fixed so that the loop unrolls
 _FAR = 1e8  # a guide value that no real voxel resembles
+
+
+def non_local_means(volume: Array, per_voxel: Array, likeness: float, *, rician: bool = False) -> Array:
+    """Guided by DCT shrinkage (Manjon et al. 2012). Values are in units of the noise's deviation."""
+    guide = dct.shrink(volume, dct.shrink(volume))
+    if not rician:
+        return guided_means(volume, guide, per_voxel, likeness)
+    # The mean square of a magnitude is the signal's square plus twice the noise's variance.
+    squares = guided_means(np.square(volume), guide, per_voxel, likeness)
+    squares -= 2
+    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
 def guided_means(values: Array, guide: Array, per_voxel: Array, likeness: float) -> Array:
