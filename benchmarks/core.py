@@ -26,10 +26,10 @@ def _shapes(size: int, dimensions: int) -> tuple[mva.Image, mva.Image]:
 def core(bench: Bench) -> None:
     header("Command", "Score", "mva", "mva s", "Peer", "Peer's", "Peer s")
 
-    def versus(ours: str, theirs: str, measure: str, truth: mva.Image, mask: mva.Image | None = None) -> None:
+    def versus(ours: str, theirs: str, measure: str, truth: mva.Image) -> None:
         seconds = bench.mva(f"{ours} -o ours.nii.gz"), bench.peer(f"{theirs} theirs.nii.gz")
         found = [truth.with_data(mva.read(name).data) for name in ("ours.nii.gz", "theirs.nii.gz")]
-        scores = [getattr(mva.compare(truth, each, mask=mask), measure) for each in found]
+        scores = [getattr(mva.compare(truth, each), measure) for each in found]
         row(ours.split()[0], measure, scores[0], seconds[0], theirs.split()[0], scores[1], seconds[1])
 
     section = mva.shepp_logan(size=512)
@@ -37,21 +37,6 @@ def core(bench: Bench) -> None:
     mva.write("s.nii", mva.Image(np.repeat(sinogram[..., None], 64, 2), mva.Grid.centred((512, 720, 64))))
     stack = mva.Image(np.repeat(section.data[..., None], 64, 2), mva.Grid.centred((512, 512, 64)))
     versus("fbp s.nii --angles 0:180", "algotom s.nii", "correlation", stack)
-
-    mva.write("t1.nii.gz", mva.simulate_mri(bench.anatomy, noise_percent=5).image)
-    mva.write("brain.nii.gz", brain := bench.brain)
-    clean = mva.simulate_mri(bench.anatomy, noise_percent=0).image
-    versus("denoise t1.nii.gz", "dipy t1.nii.gz 50", "psnr_db", clean, brain)
-    ranked = np.sort(bench.anatomy.data[..., :3], axis=3)
-    labels = brain.with_data(bench.anatomy.data[..., :3].argmax(axis=3) + 1, labels={})
-    untied = brain.with_data(brain.data * (ranked[..., 2] > ranked[..., 1]))
-    versus(
-        "em-segment t1.nii.gz --mask brain.nii.gz",
-        "atropos t1.nii.gz brain.nii.gz",
-        "mean_dice",
-        labels,
-        untied,
-    )
 
     truth, noisy = _shapes(128, 3)
     mva.write("shape.nii.gz", noisy)

@@ -57,6 +57,7 @@ def filters(bench: Bench) -> None:
     try:
         head = mva.simulate_mri(bench.anatomy).image
         header("Filter", "mva s", "Peer s", "Times faster", "Agreement")
+        _smoothing(head)
         _intensities(head)
         _masks(mva.threshold(head).labels)
         _resampling(head)
@@ -64,6 +65,24 @@ def filters(bench: Bench) -> None:
     finally:
         mva.set_threads(None)
         sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+
+
+def _smoothing(head: mva.Image) -> None:
+    scan, sd = _itk(head), mva.denoise(head).noise_sd
+    cases = {
+        "gaussian": (1.0, lambda: sitk.SmoothingRecursiveGaussian(scan, 1.0)),
+        "median": (1.0, lambda: sitk.Median(scan, [1] * 3)),
+        "bilateral": (1.0, lambda: sitk.Bilateral(scan, 1.0, 2 * sd)),
+        "perona-malik": (1.5, lambda: sitk.GradientAnisotropicDiffusion(scan, 0.0625, 1.0, 1, 10)),
+    }
+    for method, (scale, peer) in cases.items():
+        _versus(
+            method,
+            lambda method=method, scale=scale: mva.denoise(head, method=method, scale_mm=scale).image,
+            peer,
+            _correlation,
+            repeats=3 if method == "gaussian" else 1,
+        )
 
 
 def _intensities(head: mva.Image) -> None:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import nibabel
 import numpy as np
 
 import mvatools as mva
@@ -47,13 +46,16 @@ class Bench:
     def greedy(self, line: str) -> float:
         return self.peer(f"greedy -d 3 -float -V 0 -threads {thread_count()} {line}")
 
-    def read(self, name: str) -> mva.Image:
-        return mva.read(self.data / f"{name}.nii.gz")
+    def read(self, name: str, suffix: str = ".nii.gz") -> mva.Image:
+        return mva.read(self.data / f"{name}{suffix}")
+
+    def model(self, number: int) -> mva.Image:
+        """A BrainWeb subject as tissue fractions at 1 mm."""
+        return _model(self.data / f"brain/brainweb/subject{number:02}_crisp_v.mnc.gz")
 
     @property
     def anatomy(self) -> mva.Image:
-        """BrainWeb's model 04 as tissue fractions at 1 mm."""
-        return _anatomy(self.data / "brain/brainweb/subject04_crisp_v.mnc.gz")
+        return self.model(4)
 
     @property
     def brain(self) -> mva.Image:
@@ -61,14 +63,8 @@ class Bench:
 
 
 @cache
-def _anatomy(path: Path) -> mva.Image:
-    labels = np.rint(np.asarray(nibabel.load(path).dataobj)).astype(np.uint8).T
-    tissues = {"CSF": [1, 8], "GM": [2], "WM": [3], "skull": [7], "fat": [4, 9, 11], "muscle": [5, 6, 10]}
-    shares = [
-        np.isin(labels, each).reshape(181, 2, 217, 2, 181, 2).mean((1, 3, 5), np.float32)
-        for each in tissues.values()
-    ]
-    return mva.Image(np.stack(shares, 3), mva.Grid.centred((181, 217, 181)), volume_names=tuple(tissues))
+def _model(path: Path) -> mva.Image:
+    return mva.simulate_mri(mva.read(path), tissues="brainweb", spacing_mm=1).fractions()
 
 
 def rician(image: mva.Image, sd: float, rng: np.random.Generator) -> mva.Image:

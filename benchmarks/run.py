@@ -7,7 +7,9 @@ from pathlib import Path
 
 import core
 import exchange
+import filters
 import registration
+import tissues
 from harness import Bench
 
 import mvatools as mva
@@ -22,6 +24,11 @@ SECTIONS = {
         registration.slabs,
         registration.ffd,
         exchange.exchange,
+        tissues.simulated,
+        tissues.labelled,
+        tissues.denoising,
+        filters.filters,
+        filters.classifier,
         core.pipeline,
         core.core,
         core.scaling,

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from mvatools.registration.fiducials import landmarks as landmarks
     from mvatools.registration.linear import rigid as rigid
     from mvatools.registration.motion import motion_correct as motion_correct
+    from mvatools.segmentation.bias_correction import bias_correct as bias_correct
     from mvatools.segmentation.chan_vese import chanvese as chanvese
     from mvatools.segmentation.classification import classify_apply as classify_apply
     from mvatools.segmentation.classification import classify_train as classify_train
@@ -113,6 +114,7 @@ _EXPORTS = {
     "measures.comparison": ["compare"],
     "registration.deformable": ["demons", "ffd", "fluid"],
     "registration.linear": ["rigid"],
+    "segmentation.bias_correction": ["bias_correct"],
     "segmentation.chan_vese": ["chanvese"],
     "segmentation.tissue": ["em_segment"],
     "transforms.determinant": ["jacobian"],

@@ -112,3 +112,30 @@ def test_mri_has_its_contrast_bias_and_rayleigh_background(contrast, order, head
     assert np.percentile(result.bias_field.data[head.mask.data > 0], [0, 100]) == pytest.approx(
         [0.8, 1.2], rel=1e-4
     )
+
+
+@pytest.mark.parametrize("highest", [9, 11])
+def test_a_crisp_model_is_merged_into_partial_volumes(highest, cli):
+    labels = np.random.default_rng(0).integers(0, highest + 1, (8, 12, 10)).astype(np.uint8)
+    mva.write("model.nii", mva.Image(labels, mva.Grid.centred(labels.shape, 0.5)))
+    assert "--tissues" in cli("simulate mri model.nii -o scan.nii", 2).err
+    plain = "--spacing 1,1,2.5 --noise-percent 0 --bias-percent 0"
+    cli(f"simulate mri model.nii --tissues BrainWeb {plain} --fractions truth.nii -o scan.nii")
+    truth, scan = mva.read("truth.nii"), mva.read("scan.nii")
+    assert truth.volume_names[:3] == ("CSF", "grey matter", "white matter")
+    assert np.allclose(
+        truth.data[..., 2], (labels == 3).reshape(4, 2, 6, 2, 2, 5).mean(axis=(1, 3, 5)), atol=1e-6
+    )
+    assert scan.grid.matches(mva.Grid.centred((4, 6, 2), (1, 1, 2.5)))
+    assert np.allclose(
+        scan.data, mva.simulate_mri(truth, noise_percent=0, bias_percent=0).image.data, atol=0.01
+    )
+
+
+def test_fuzzy_models_may_be_bytes(head):
+    fractions = head.mask.with_data(head.fractions.data[..., :3])
+    first, second = (
+        mva.simulate_mri(each, tissues=[1, 2, 3], noise_percent=0, bias_percent=0).image.data
+        for each in (fractions, fractions.with_data(np.rint(255 * fractions.data).astype(np.uint8)))
+    )
+    assert np.allclose(first, second, atol=5)

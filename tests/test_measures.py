@@ -59,3 +59,11 @@ def test_missing_voxels_are_announced_and_two_masks_match_whatever_their_values(
 def test_transform_error(head):
     score = mva.compare(mva.Linear(), mva.Linear(pose([0, 0, 0], [3, 0, 4])), mask=head.mask)
     assert (score.mean_error_mm, score.max_error_mm) == pytest.approx((5, 5))
+
+
+def test_series_are_scored_volume_by_volume_on_a_given_peak(cli):
+    values = np.random.default_rng(0).normal(size=(9, 9, 9, 2))
+    for name, each in (("a.nii", values), ("b.nii", values + np.array([1, 10]))):
+        mva.write(name, mva.Image(each, mva.Grid.centred((9, 9, 9))))
+    rows = [line.split("\t") for line in cli("compare a.nii b.nii --peak 100 --qc both.png").out.splitlines()]
+    assert [row[:2] for row in rows] == [["volume", "psnr_db"], ["0", "40"], ["1", "20"]]

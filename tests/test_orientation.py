@@ -142,6 +142,14 @@ CASES = {
     "classify": classify,
     "nlm": denoise("nlm"),
     "perona-malik": denoise("perona-malik"),
+    "median": denoise("median"),
+    "bilateral": denoise("bilateral"),
+    "bias-correct": lambda head, store: {"image": store.back(mva.bias_correct(store(head.t1)).image)},
+    "priors": lambda head, store: {
+        "labels": store.back(
+            mva.em_segment(store(head.t1), priors=store(head.other_labels), solver="graph-cut").labels
+        )
+    },
     "em-segment": em_segment,
     "chanvese": lambda head, store: {"labels": store.back(mva.chanvese(store(head.t2)).mask)},
     "rigid": rigid,

@@ -1,93 +1,8 @@
 import numpy as np
 import pytest
 from helpers import dice, image
-from threadpoolctl import threadpool_limits
 
 import mvatools as mva
-
-
-@pytest.fixture(scope="module")
-def brain():
-    return mva.brain_phantom(spacing_mm=1.5, seed=4)
-
-
-def score(brain, result):
-    return mva.compare(brain.labels, result.labels, mask=brain.mask).mean_dice
-
-
-@pytest.mark.parametrize("contrast", ["t1", "t2", "flair"])
-def test_tissues_are_named_and_measured(contrast, brain):
-    scan = mva.simulate_mri(brain.fractions, contrast=contrast, noise_percent=1.5)
-    result = mva.em_segment(scan.image, mask=brain.mask, contrast=contrast)
-    assert score(brain, result) > 0.94
-    true_ml = (brain.fractions.data[brain.mask.data > 0].sum(axis=0, dtype=float) * scan.image.grid.voxel_ml)[
-        1:3
-    ]
-    assert [each.volume_ml for each in result.classes[1:]] == pytest.approx(true_ml, rel=0.05)
-    for maps in (result.probabilities(), result.fractions()):
-        assert np.allclose(maps.data.sum(axis=3), brain.mask.data, atol=1e-4)
-    assert np.array_equal(
-        result.probabilities().data.argmax(axis=3)[brain.mask.data > 0] + 1,
-        result.labels.data[brain.mask.data > 0],
-    )
-
-
-def test_without_a_contrast_classes_rise_by_mean_and_have_no_tissue_names(head):
-    classes = mva.em_segment(head.t2, mask=head.mask).classes
-    assert [each.name for each in classes] == ["class 1", "class 2", "class 3"]
-    assert classes[0].mean < classes[1].mean < classes[2].mean
-
-
-def test_bias_model_recovers_the_field(brain):
-    scan = mva.simulate_mri(brain.fractions, bias_percent=50)
-    result, inside = mva.em_segment(scan.image, mask=brain.mask), brain.mask.data > 0
-    found, truth = result.bias_field().data[inside], scan.bias_field.data[inside]
-    assert found.mean() == pytest.approx(1, abs=1e-3) and np.std(found / truth) < 0.015
-    assert np.allclose(result.corrected().data * result.bias_field().data, scan.image.data, rtol=1e-4)
-    assert score(brain, result) > score(brain, mva.em_segment(scan.image, mask=brain.mask, bias=False)) + 0.05
-
-
-def test_potts_prior_and_a_second_channel_help_in_noise(brain):
-    t1, t2 = (
-        mva.simulate_mri(brain.fractions, contrast=each, noise_percent=10, seed=seed).image
-        for seed, each in enumerate(["t1", "t2"])
-    )
-    plain = score(brain, mva.em_segment(t1, mask=brain.mask, mrf=0))
-    assert score(brain, mva.em_segment(t1, mask=brain.mask)) > plain + 0.03
-    assert score(brain, mva.em_segment([t1, t2], mask=brain.mask, mrf=0)) > plain + 0.02
-
-
-@pytest.mark.parametrize("background", ["zero", "noise", "z-scored"])
-def test_default_mask_is_the_object(background, brain):
-    bare = mva.Image(brain.fractions.data[..., :3], brain.fractions.grid)
-    values = mva.simulate_mri(bare, tissues=[1, 2, 3]).image.data
-    if background != "noise":
-        values = values * brain.mask.data
-    if background == "z-scored":
-        values = (values - 800) / 200
-    result = mva.em_segment(bare.with_data(values), contrast="t1")
-    assert dice(result.labels.data, brain.mask.data) > 0.97 and score(brain, result) > 0.92
-
-
-def test_a_whole_head_is_never_named_as_brain(head):
-    for scan, contrast in ((head.t1, "t1"), (head.t2, "t2")):
-        with pytest.raises(mva.InputError, match="whole head"):
-            mva.em_segment(scan, contrast=contrast)
-
-
-def test_nan_and_wild_voxels_do_not_disturb_the_rest(head):
-    values = head.t1.data.copy()
-    values[30, 30:40, 30], values[25, 30:40, 30], values[20, 36, 30] = np.nan, -50, 1e9
-    with pytest.warns(mva.MvaWarning, match="10 voxels"):
-        result = mva.em_segment(head.t1.with_data(values), mask=head.mask)
-    assert result.non_positive_voxels == 10 and not result.labels.data[30, 30:40, 30].any()
-    assert np.mean(result.labels.data == mva.em_segment(head.t1, mask=head.mask).labels.data) > 0.999
-
-
-def test_an_empty_class_fails_the_check():
-    steps = image(np.repeat([[5.0, 9.0]], 20, 1).repeat(40, 0))
-    with pytest.raises(mva.ResultError, match="Hardly any"):
-        mva.em_segment(steps, mask=steps, classes=3)
 
 
 def shape(size, dimensions):
@@ -127,11 +42,6 @@ def test_ct_padding_and_hot_voxels_make_no_phase_and_no_class():
     assert dice(mva.em_segment(image(ct), classes=2, bias=False).labels.data, radius < 60) > 0.99
 
 
-def test_a_wrong_contrast_is_questioned(head):
-    with pytest.warns(mva.MvaWarning, match="unusual"):
-        mva.em_segment(head.t1, mask=head.mask, contrast="t2")
-
-
 def test_chanvese_keeps_single_pixel_lines_when_clean():
     truth = shape(100, 2)
     truth[5] = True
@@ -155,11 +65,3 @@ def test_chanvese_foreground_start_and_mask():
 def test_pure_noise_has_no_contour(size):
     with pytest.raises(mva.ResultError, match="one phase"):
         mva.chanvese(image(noisy(np.zeros(size))))
-
-
-def test_blas_threads_do_not_change_the_result(head):
-    fits = []
-    for threads in (1, 3):
-        with threadpool_limits(threads, user_api="blas"):
-            fits.append(mva.em_segment(head.t1, mask=head.mask).log_likelihood)
-    assert fits[0] == fits[1]

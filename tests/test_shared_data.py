@@ -37,6 +37,18 @@ def test_the_bias_field_does_not_swallow_anatomy(name, data):
     assert min(scores[1].dice, scores[2].dice) > 0.8
 
 
+@pytest.mark.filterwarnings("ignore:.*fit no class")
+def test_a_glioma_takes_no_class(data):
+    t1, flair, mask, tumour = (
+        mva.read(data / f"brain/glioma/brats2013_0001_{name}.nii.gz")
+        for name in ("t1c", "flair", "mask", "labels")
+    )
+    for scans, contrast in (([t1], "t1"), ([flair], "flair"), ([t1, flair], "t1")):
+        result = mva.em_segment(scans, mask=mask, contrast=contrast)
+        assert min(each.volume_ml for each in result.classes[1:]) > 250
+        assert np.mean(tumour.data[result.outliers().data > 0.5] > 0) > 0.5
+
+
 def test_real_pd_and_t1_align_the_same_both_ways(data):
     t1, pd = (mva.read(data / f"brain/multimodal/chris_{name}.nii.gz") for name in ("t1", "PD"))
     forward, backward = mva.rigid(t1, pd), mva.rigid(pd, t1)
@@ -44,7 +56,7 @@ def test_real_pd_and_t1_align_the_same_both_ways(data):
     assert mva.compare(forward.transform, backward.transform.inverse(), mask=t1).mean_error_mm < 0.3
 
 
-@pytest.mark.parametrize("brain", ["oasis/1001_t1", "multimodal/chris_PD"])
+@pytest.mark.parametrize("brain", ["oasis/1001_t1", "multimodal/chris_t1"])
 def test_a_brain_does_not_pass_for_a_liver(brain, data):
     with pytest.raises(mva.ResultError, match="same anatomy"):
         mva.rigid(mva.read(data / "body/liver_ct.nii.gz"), mva.read(data / f"brain/{brain}.nii.gz"))

@@ -32,24 +32,27 @@ def ants_rigid(fixed, moving, output, transform):
     shutil.copy(found["fwdtransforms"][0], transform)
 
 
-def atropos(scan, mask, output):
+def atropos(scan, mask, output, shrink):
     import ants
 
     brain = ants.image_read(mask)
     even = ants.n4_bias_field_correction(
-        ants.image_read(scan), brain, convergence={"iters": [50, 50], "tol": 1e-7}
+        ants.image_read(scan),
+        brain,
+        shrink_factor=min(int(shrink), 4),
+        convergence={"iters": [50, 50], "tol": 1e-7},
     )
     ants.image_write(
         ants.atropos(even, brain, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")["segmentation"], output
     )
 
 
-def dipy(scan, sigma, output):
+def dipy(scan, sigma, method, output):
     from dipy.denoise.nlmeans import nlmeans
 
     image, values = load(scan)
     save(
-        nlmeans(values, float(sigma), method="classic", patch_radius=1, block_radius=2, rician=True),
+        nlmeans(values, float(sigma), method=method, patch_radius=1, block_radius=2, rician=True),
         image,
         output,
     )

@@ -156,9 +156,5 @@ FrameOption = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]
-Tissues = Annotated[
-    str | None,
-    typer.Option(
-        metavar="CSF,GM,WM", help="The tissues' labels (or volumes, from 1), if the file does not name them."
-    ),
-]
+TISSUES_HELP = "The tissues' labels (or volumes, from 1), if the file does not name them."
+Tissues = Annotated[str | None, typer.Option(metavar="CSF,GM,WM", help=TISSUES_HELP)]

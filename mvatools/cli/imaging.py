@@ -7,13 +7,14 @@ import typer
 
 import mvatools
 from mvatools.cli.arguments import (
+    TISSUES_HELP,
     Reads,
     Seed,
     Source,
     Target,
     TissueMap,
-    Tissues,
     Writes,
+    number_list,
     numbers,
     tissue_numbers,
 )
@@ -173,7 +174,21 @@ def mri(
     bias_field: Annotated[
         Target | None, Writes("bias_field", "The true bias field.", ("--bias-field",))
     ] = None,
-    tissues: Tissues = None,
+    fractions: Annotated[
+        Target | None, Writes("fractions", "Each tissue's true share of each voxel.", ("--fractions",))
+    ] = None,
+    spacing: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MM", help="Merge the map's voxels to this size, or to X,Y,Z, with partial volumes."
+        ),
+    ] = None,
+    tissues: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CSF,GM,WM|brainweb", help=f"{TISSUES_HELP} brainweb names all of a crisp BrainWeb model."
+        ),
+    ] = None,
     seed: Seed = options.SEED,
 ) -> None:
     """Simulate a spin-echo MR scan with a bias field and noise."""
@@ -184,9 +199,12 @@ def mri(
         te_ms=te,
         noise_percent=noise_percent,
         bias_percent=bias_percent,
-        tissues=tissue_numbers(tissues),
+        tissues="brainweb" if str(tissues).lower() == "brainweb" else tissue_numbers(tissues),
+        spacing_mm=number_list(spacing, "--spacing", "1,1,3"),
         seed=seed,
     )
+    if fractions:
+        fractions.content = result.fractions()
     output.content = result.image
     if bias_field:
         bias_field.content = result.bias_field

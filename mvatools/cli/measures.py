@@ -25,6 +25,9 @@ def compare(
         options.ComparisonKind,
         typer.Option(case_sensitive=False, help="auto takes two images as labels if both plainly are."),
     ] = "auto",
+    peak: Annotated[
+        float | None, typer.Option(help="The range on which PSNR and SSIM rest. Default: the truth's.")
+    ] = None,
 ) -> None:
     """Score a result against the truth, and print the table.
 
@@ -33,10 +36,18 @@ def compare(
     first, second = (
         each.image if each.loaded and each.loaded.is_image else each.transform for each in (truth, found)
     )
-    scores = mvatools.compare(first, second, mask=image_of(mask), kind=kind)
+    scores = mvatools.compare(first, second, mask=image_of(mask), kind=kind, peak=peak)
     run.results = dict(vars(scores))
-    as_labels = "labels" in run.results
-    rows = [vars(each) for each in run.results.get("labels", [scores])]
+    parts = [vars(each) for each in run.results.get("volumes", [scores])]
+    rows = [
+        ({"volume": number} if "volumes" in run.results else {}) | row
+        for number, part in enumerate(parts)
+        for row in ([vars(each) for each in part["labels"]] if "labels" in part else [part])
+    ]
     run.table = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
-    run.summary = f"mean Dice {run.results['mean_dice']:.4f}" if as_labels else ""
-    run.picture(lambda draw: draw.disagreement(truth.image, found.image, as_labels=as_labels))
+    run.summary = f"mean Dice {run.results['mean_dice']:.4f}" if "labels" in run.results else ""
+    run.picture(
+        lambda draw: draw.disagreement(
+            truth.image.volumes()[0], found.image.volumes()[0], as_labels="labels" in parts[0]
+        )
+    )

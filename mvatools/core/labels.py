@@ -17,6 +17,7 @@ _TISSUE_OF_NAME = {
     **dict.fromkeys(["gm", "grey", "gray", "greymatter", "graymatter"], "grey matter"),
     **dict.fromkeys(["wm", "white", "whitematter"], "white matter"),
 }
+_FULL_SCALES = (100, 255, 4095)  # fractions as percentages, and as BrainWeb's bytes and shorts
 _ROUNDING = 0.05
 _FEW_VALUES = 16
 _FLAT_SHARE = 0.65
@@ -73,23 +74,31 @@ def label_values(image: Image, role: str) -> Array:
     raise InputError(f"The {role} holds labels beyond 32 bits; renumber them.")
 
 
+def _tissue_names(image: Image) -> dict[int, str]:
+    names = dict(enumerate(image.volume_names or (), 1)) if image.is_series else dict(image.labels or {})
+    return {
+        number: _TISSUE_OF_NAME.get(re.sub(r"[^a-z0-9]", "", name.lower()), name.lower())
+        for number, name in names.items()
+    }
+
+
+def names_tissues(image: Image) -> bool:
+    return set(BRAIN_TISSUES[1:]) <= set(_tissue_names(image).values())
+
+
 def tissue_fractions(image: Image, tissues: Sequence[int] | None = None) -> dict[str, Array]:
     """Each named tissue's share of each voxel, from labels or from a series of fractions.
 
     `tissues` gives the labels (or volumes, from 1) of CSF, grey and white matter. It is needed
     where the image does not name them.
     """
-    names = dict(enumerate(image.volume_names or (), 1)) if image.is_series else dict(image.labels or {})
-    names = {
-        number: _TISSUE_OF_NAME.get(re.sub(r"[^a-z0-9]", "", name.lower()), name.lower())
-        for number, name in names.items()
-    }
+    names = _tissue_names(image)
     if tissues is not None:
         if len(tissues) != 3 or len(set(tissues)) != 3:
             raise InputError("--tissues takes three different numbers: CSF, grey matter, white matter.")
         names = {number: name for number, name in names.items() if name not in BRAIN_TISSUES}
         names.update(zip(tissues, BRAIN_TISSUES))
-    if not set(BRAIN_TISSUES[1:]) <= set(names.values()):
+    elif not names_tissues(image):
         raise InputError(
             "The tissue image does not name its grey and white matter. Give their numbers with "
             "--tissues CSF,GM,WM (for example 1,2,3), or make it with em-segment --contrast."
@@ -101,7 +110,13 @@ def tissue_fractions(image: Image, tissues: Sequence[int] | None = None) -> dict
         raise InputError(f"--tissues counts the volumes from 1, and there are {image.data.shape[3]}.")
     else:
         shares = {number: np.nan_to_num(image.data[..., number - 1]) for number in names}
-        if min(share.min() for share in shares.values()) < -0.01 or sum(shares.values()).max() > 1.05:  # type: ignore[union-attr]
+        total = np.add.reduce([*shares.values()], dtype=np.float32).max()
+        if full := next((each for each in _FULL_SCALES if 0.98 * each < total < 1.05 * each), None):
+            shares, total = (
+                {number: share / np.float32(full) for number, share in shares.items()},
+                total / full,
+            )
+        if min(share.min() for share in shares.values()) < -0.01 or total > 1.05:
             raise InputError("A 4D tissue image must hold fractions from 0 to 1 that add up to 1 at most.")
     absent = [number for number in tissues or () if not shares[number].any()]
     if absent and not image.is_series and not np.isin(labels, [0, *names]).all():

@@ -23,6 +23,7 @@ Regulariser = Literal["auto", "diffusion", "elastic", "curvature"]
 TissueModel = Literal["full", "em", "k-means"]
 Variant = Literal["diffeomorphic", "log-symmetric", "additive"]
 
+BIAS_CLASSES: Final = 5
 BIAS_PERCENT: Final = 20.0
 CLASSES: Final = 3
 CLASSIFIER_METHOD: Final = "forest"
@@ -47,7 +48,7 @@ MRI_CONTRAST: Final = "t1"
 NEIGHBOURS: Final = 15
 NOISE_PERCENT: Final = 3.0
 POTTS_SOLVER: Final = "mean-field"
-POTTS_WEIGHT: Final = 0.5
+POTTS_WEIGHT: Final = 0.3
 RAMP_FILTER: Final = "ramp"
 REGULARISER: Final = "auto"
 RHO_PER_DAY: Final = 0.025

@@ -1,19 +1,21 @@
 """MR images of a tissue map: spin-echo contrast, a bias field and Rician noise."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from mvatools.core import options
-from mvatools.core.errors import check_choice, check_positive, check_range
-from mvatools.core.grid import Array
-from mvatools.core.image import Image
+from mvatools.core.errors import InputError, check_choice, check_positive, check_range
+from mvatools.core.grid import Array, Grid
+from mvatools.core.image import Image, stack_volumes
 from mvatools.core.labels import BRAIN_TISSUES, tissue_fractions
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
+from mvatools.imaging import brainweb
+from mvatools.kernels.separable import resize
 
 # Proton density, T1 and T2 (ms), typical at 1.5 T.
 _PROPERTIES = {
@@ -37,6 +39,7 @@ class MriResult:
     noise_sd: float
     tr_ms: float
     te_ms: float
+    fractions: Callable[[], Image] = field(repr=False)  # the truth, on the scan's grid; made on request
 
 
 def simulate_mri(
@@ -47,13 +50,15 @@ def simulate_mri(
     te_ms: float | None = None,
     noise_percent: float = options.NOISE_PERCENT,
     bias_percent: float = options.BIAS_PERCENT,
-    tissues: Sequence[int] | None = None,
+    tissues: Sequence[int] | Literal["brainweb"] | None = None,
+    spacing_mm: float | Sequence[float] | None = None,
     seed: int = options.SEED,
 ) -> MriResult:
     """Simulate a scan from tissue labels or fractions. `tr_ms` and `te_ms` override the contrast's own.
 
     The brightest brain tissue reads 1000. As in BrainWeb, the noise is a percentage of that, and a
-    bias of 20% spans 0.9 to 1.1 over the brain.
+    bias of 20% spans 0.9 to 1.1 over the brain. `spacing_mm` merges the map's voxels, which gives partial
+    volumes. `tissues` 'brainweb' names the labels of BrainWeb's crisp models.
     """
     check_choice("contrast", contrast, options.Contrast)
     check_positive("--tr", tr_ms)
@@ -63,7 +68,12 @@ def simulate_mri(
     check_range("--noise-percent", noise_percent, 0, 1000)
     check_range("--bias-percent", bias_percent, 0, 150)
     check_range("--seed", seed, 0)
-    fractions = tissue_fractions(tissue, tissues)
+    if isinstance(tissues, str):
+        check_choice("tissues", tissues, Literal["brainweb"])
+        tissue, tissues = brainweb.named(tissue), None
+    fractions, grid = tissue_fractions(tissue, tissues), tissue.grid
+    if spacing_mm is not None:
+        fractions, grid = _averaged(fractions, grid, spacing_mm)
     signals = {name: _signal(name, tr_ms, te_ms, contrast == "flair") for name in _PROPERTIES}
     gain = _BRIGHTEST / max(signals[name] for name in BRAIN_TISSUES)
     means = {name: gain * signals[name] for name in fractions if name in signals}
@@ -72,21 +82,45 @@ def simulate_mri(
     ]:
         warn(f"No relaxation times are known for {', '.join(unknown[:5])}; they give no signal.")
 
-    clean: Any = np.sum(
-        [np.float32(mean) * fractions[name] for name, mean in means.items()], axis=0, dtype=np.float32
-    )
-    brain: Any = (
-        np.sum([fractions[name] for name in BRAIN_TISSUES if name in fractions], axis=0, dtype=np.float32) > 0
-    )
-    layout = Layout.of(Image(clean, tissue.grid))
+    clean, brain = np.zeros(grid.shape, np.float32, "F"), np.zeros(grid.shape, bool, "F")
+    for name, mean in means.items():
+        clean += np.float32(mean) * fractions[name]
+        if name in BRAIN_TISSUES:
+            brain |= fractions[name] > 0
+    layout = Layout.of(Image(clean, grid))
     rng = np.random.default_rng(seed)
     bias = _bias_field(layout.pack(brain, bool), bias_percent / 100, rng)
     scan, sd = layout.pack(clean) * bias, noise_percent / 100 * _BRIGHTEST
     if sd:
         real, imaginary = np.float32(sd) * rng.standard_normal((2, *scan.shape), np.float32)
         scan = np.sqrt(np.square(scan + real) + np.square(imaginary))
-    image, field = (Image(layout.unpack(each), tissue.grid) for each in (scan, bias))
-    return MriResult(image, field, means, sd, tr_ms, te_ms)
+    image, bias_field = (Image(layout.unpack(each), grid) for each in (scan, bias))
+
+    def truth() -> Image:
+        names = sorted(means, key=list(_PROPERTIES).index)
+        return Image(
+            stack_volumes([fractions[name].astype(np.float32) for name in names]),
+            grid,
+            volume_names=tuple(names),
+        )
+
+    return MriResult(image, bias_field, means, sd, tr_ms, te_ms, truth)
+
+
+def _averaged(
+    fractions: dict[str, Array], grid: Grid, spacing_mm: float | Sequence[float]
+) -> tuple[dict[str, Array], Grid]:
+    """Each tissue's share of larger voxels over the same field of view."""
+    factors = grid.spacing_for(spacing_mm) / grid.spacing_mm
+    if factors.min() < 0.999:
+        raise InputError("--spacing is finer than the tissue map's own voxels; it can only merge them.")
+    shape = np.maximum(np.rint(grid.shape3 / factors), 1).astype(int).tolist()
+    coarse = grid.resized(shape)
+    coarse = Grid(coarse.shape[: len(grid.shape)], coarse.affine, spacing_known=grid.spacing_known)
+    return {
+        name: resize(np.atleast_3d(share).T, shape[::-1], box=True).T.reshape(coarse.shape)
+        for name, share in fractions.items()
+    }, coarse
 
 
 def _signal(tissue: str, tr_ms: float, te_ms: float, null_csf: bool) -> float:
@@ -104,9 +138,9 @@ def _bias_field(brain: Array, span: float, rng: np.random.Generator) -> Array:
     axes = np.meshgrid(
         *[np.linspace(-1, 1, size, dtype=np.float32) for size in brain.shape], indexing="ij", sparse=True
     )
-    field = np.zeros(brain.shape, np.float32)
+    waves = np.zeros(brain.shape, np.float32)
     for a, b, c, phase in np.c_[rng.normal(0, 1.2, (4, 3)), rng.uniform(0, 2 * np.pi, 4)].tolist():
-        field += np.cos(a * axes[0] + b * axes[1] + phase + c * axes[2])
-    low, high = float(field[brain].min()), float(field[brain].max())
+        waves += np.cos(a * axes[0] + b * axes[1] + phase + c * axes[2])
+    low, high = float(waves[brain].min()), float(waves[brain].max())
     ratio = (1 + span / 2) / (1 - span / 2)
-    return (1 - span / 2) * np.exp((field - low) * (math.log(ratio) / max(high - low, 1e-3)))
+    return (1 - span / 2) * np.exp((waves - low) * (math.log(ratio) / max(high - low, 1e-3)))

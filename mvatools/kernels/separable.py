@@ -102,11 +102,11 @@ def _correlate(
                 out[volume, written, row, x] = third_pass[unsigned(row * width) + x]
 
 
-def resize(volume: Array, shape: Sequence[int], blur: float = 0.5) -> Array:
+def resize(volume: Array, shape: Sequence[int], blur: float = 0.5, *, box: bool = False) -> Array:
     """Resample a field of view to another number of voxels.
 
     An axis that grows is interpolated linearly. One that shrinks is first smoothed, so that its
-    blur becomes about `blur` new voxels.
+    blur becomes about `blur` new voxels; with `box`, each new voxel is the mean of what it covers.
     """
     out = np.require(volume, np.float32, ["C", "W"])
     # The last axis is the slow one to filter, so do it when the volume is smallest.
@@ -119,7 +119,10 @@ def resize(volume: Array, shape: Sequence[int], blur: float = 0.5) -> Array:
         reach = 1 if new > old else math.ceil(2.5 * sigma)
         first = np.floor(centres).astype(np.int64) - reach + 1
         distance = first[:, None] + np.arange(2 * reach) - centres[:, None]
-        taps = 1 - np.abs(distance) if new > old else np.exp(-0.5 * (distance / sigma) ** 2)
+        if new > old or box:
+            taps = ((1 + max(old / new, 1)) / 2 - np.abs(distance)).clip(0, 1)
+        else:
+            taps = np.exp(-0.5 * (distance / sigma) ** 2)
         taps = (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
         lines = out.reshape(math.prod(out.shape[:axis]), old, -1)
         out = np.empty((*out.shape[:axis], new, *out.shape[axis + 1 :]), np.float32)

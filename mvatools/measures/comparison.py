@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mvatools.core.errors import InputError, check_choice
+from mvatools.core.errors import InputError, check_choice, check_positive
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
@@ -26,6 +26,11 @@ class LabelScores:
 
 
 @dataclass(frozen=True)
+class SeriesScores:
+    volumes: list[LabelScores | ImageScore]
+
+
+@dataclass(frozen=True)
 class TransformScore:
     """The distance between where the two transforms take each voxel."""
 
@@ -40,18 +45,34 @@ def compare(
     *,
     mask: Image | None = None,
     kind: ComparisonKind = "auto",
-) -> LabelScores | ImageScore | TransformScore:
+    peak: float | None = None,
+) -> LabelScores | ImageScore | TransformScore | SeriesScores:
     """Compare two label maps, two images or two transforms, on the truth's grid and inside `mask`.
 
-    With `kind` 'auto', two images count as label maps if both plainly are.
+    With `kind` 'auto', two images count as label maps if both plainly are. Two series are compared volume
+    by volume. `peak` is the range on which PSNR and SSIM rest, by default the truth's own.
     """
     check_choice("kind", kind, ComparisonKind)
+    check_positive("--peak", peak)
     if not isinstance(truth, Image) and not isinstance(found, Image):
         return _compare_transforms(truth, found, mask)
     if not isinstance(truth, Image) or not isinstance(found, Image):
         raise InputError("An image cannot be compared with a transform.")
-    truth.require_single("truth")
-    found.require_single("result")
+    if truth.is_series or found.is_series:
+        pairs = truth.volumes(), found.volumes()
+        if len(pairs[0]) != len(pairs[1]):
+            raise InputError(
+                f"The truth has {len(pairs[0])} volumes and the result {len(pairs[1])}; they must agree."
+            )
+        if kind == "auto":
+            kind = "labels" if looks_like_labels(truth) and looks_like_labels(found) else "images"
+        return SeriesScores([_compare_images(*pair, mask, kind, peak) for pair in zip(*pairs)])
+    return _compare_images(truth, found, mask, kind, peak)
+
+
+def _compare_images(
+    truth: Image, found: Image, mask: Image | None, kind: ComparisonKind, peak: float | None
+) -> LabelScores | ImageScore:
     layout = Layout.stored(truth.grid)
     counted = _counted(mask, truth.grid)
     if kind == "auto":
@@ -74,7 +95,7 @@ def compare(
         counted &= np.isfinite(b)
         if not counted.any():
             raise InputError("No voxel is finite in both images.")
-        return image_score(a, b, counted)
+        return image_score(a, b, counted, peak)
     first, second = dict(truth.labels or {}), dict(found.labels or {})
     if moved := [
         name for label, name in first.items() if name in second.values() and second.get(label) != name

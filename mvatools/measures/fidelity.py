@@ -20,13 +20,13 @@ class ImageScore:
     ssim: float | None
     correlation: float | None
     rmse: float
-    peak: float  # the truth's range, on which PSNR and SSIM rest
+    peak: float  # on which PSNR and SSIM rest; by default the truth's range
 
 
-def image_score(truth: Array, found: Array, counted: Array) -> ImageScore:
+def image_score(truth: Array, found: Array, counted: Array, peak: float | None = None) -> ImageScore:
     """Score the `counted` voxels of two packed arrays."""
     a, b = truth[counted].astype(np.float64), found[counted].astype(np.float64)
-    peak, rmse = float(np.ptp(a)), math.sqrt(np.square(a - b).mean())
+    peak, rmse = peak or float(np.ptp(a)), math.sqrt(np.square(a - b).mean())
     a -= (middle := float(a.mean()))
     b -= b.mean()
     spread = math.sqrt(np.square(a).sum() * np.square(b).sum())

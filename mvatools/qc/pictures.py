@@ -115,14 +115,27 @@ def denoising(noisy: Image, clean: Image, noise_sd: float) -> Picture:
     return draw(rows, cuts_through(noisy.grid, _bulk(noisy)), letters=noisy.grid.spacing_known)
 
 
-def classes(image: Image, labels: Image) -> Picture:
+def classes(image: Image, labels: Image, outliers: Image) -> Picture:
     key = ", ".join(
         f"{name} {colour}" for name, colour in zip((labels.labels or {}).values(), _FIRST_COLOURS)
     )
-    rows = [("Image", grey(image)), (key, _coloured(labels, grey(image)))]
+    marked = _outlined(grey(image), lambda cut: cut.of(outliers) > 0.5, _RED)
+    rows = [("Image, with what fits no class in red", marked), (key, _coloured(labels, grey(image)))]
     return draw(
         rows, cuts_through(image.grid, labels.with_data(labels.data > 0)), letters=image.grid.spacing_known
     )
+
+
+def bias(image: Image, corrected: Image, field: Image) -> Picture:
+    rows = [
+        ("Before", grey(image)),
+        ("After", grey(corrected, window(image))),
+        (
+            "The field, which should show no anatomy: red 1.5, blue its inverse",
+            _signed(field.with_data(np.log(field.data)), np.log(1.5)),
+        ),
+    ]
+    return draw(rows, cuts_through(image.grid, _bulk(image)), letters=image.grid.spacing_known)
 
 
 def contour(image: Image, mask: Image) -> Picture:

@@ -7,7 +7,7 @@ from numpy.polynomial import legendre
 
 from mvatools.core.grid import Array, Box
 
-_DEGREE = 4
+_DEGREE = 5
 # What a term costs, against the misfit in noise deviations. Unpenalised, the field
 # follows the anatomy: dark deep nuclei, bright central white matter.
 _STIFFNESS = 1.2
@@ -15,9 +15,15 @@ _HEAD_MM = 150.0
 
 
 class BiasModel:
-    """Legendre polynomials over a box of a grid."""
+    """Legendre polynomials over a box of a grid. `design` holds each term at each of some `voxels`."""
 
-    def __init__(self, shape: tuple[int, ...], box: Box, spacing_mm: Array) -> None:
+    most_roughness = (
+        np.inf
+    )  # the penalty grows with the classes' variance over their squared mean, up to this
+
+    def __init__(
+        self, shape: tuple[int, ...], box: Box, spacing_mm: Array, voxels: tuple[Array, ...]
+    ) -> None:
         sizes = np.array([part.stop - part.start for part in box])
         self._axes = [
             legendre.legvander(((np.arange(length) - part.start + 0.5) * 2 / size - 1).clip(-1, 1), _DEGREE)
@@ -32,14 +38,11 @@ class BiasModel:
         extent = np.maximum(sizes * np.maximum(spacing_mm, 1), 1)
         wiggle = (self._terms**2 * np.maximum(_HEAD_MM / extent, 1) ** 2).sum(axis=1)
         self.penalty = np.diag(_STIFFNESS * wiggle**2 / np.prod(2 * self._terms + 1, axis=1) + 1e-9)
-
-    def design(self, voxels: tuple[Array, ...]) -> Array:
-        """Each term at each voxel: (terms, N)."""
         first, second, third = (
             axis.astype(np.float32).T[:, index][term]
             for axis, index, term in zip(self._axes, voxels, self._terms.T)
         )
-        return np.ascontiguousarray(first * second * third)
+        self.design = np.ascontiguousarray(first * second * third)
 
     def log_field(self, coefficients: Array, box: Box = (slice(None),) * 3) -> Array:
         cube = np.zeros((_DEGREE + 1,) * 3)

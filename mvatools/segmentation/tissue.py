@@ -1,4 +1,4 @@
-"""Tissue classes by EM, with a bias field, partial volumes and a Potts prior."""
+"""em-segment: which voxels to classify, what the classes are called, and whether they are believable."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,24 +10,22 @@ from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
-from mvatools.core.intensity import bounding_box, subsample
+from mvatools.core.intensity import shows_air_in_hounsfield
 from mvatools.core.labels import BRAIN_TISSUES
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
-from mvatools.core.threads import map_threads
 from mvatools.kernels.separable import finite_values
-from mvatools.segmentation.bias import BiasModel
+from mvatools.segmentation.channels import Channels, packed_channels
 from mvatools.segmentation.foreground import foreground, has_skull
-from mvatools.segmentation.mixture import Mixture, fit_mixture
-from mvatools.segmentation.potts import mean_field
-from mvatools.transforms.regrid import mask_on_grid, onto_grid
+from mvatools.segmentation.priors import MAX_CLASSES, Priors, normalised
+from mvatools.segmentation.tissue_model import Classified, baseline, full_model
+from mvatools.transforms.regrid import mask_on_grid
 
-MAX_CLASSES, MAX_CHANNELS = 12, 8
+MAX_CHANNELS = 8
 # Where CSF, grey and white matter come in order of rising brightness.
 _RANKS = {"t1": [0, 1, 2], "t2": [2, 1, 0], "pd": [2, 1, 0], "flair": [0, 2, 1]}
-_SAMPLES = 60_000
-_CHUNK = 16_384
 _LEAST_CLASS_SHARE, _LEAST_MATTER_SHARE = 1e-4, 0.03
+_MANY_OUTLIERS = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,14 +40,18 @@ class TissueClass:
 
 @dataclass(frozen=True)
 class TissueResult:
-    """The four maps are methods, as each is made only on request."""
+    """The maps are methods, as each is made only on request."""
 
     labels: Image
     classes: list[TissueClass]
     log_likelihood: list[float]  # a voxel, at each round of EM
     non_positive_voxels: int  # classified, but left out of the bias fit
+    outlier_ml: float  # of the voxels that fit no class, and are labelled as their surroundings
+    noise_sd: float | None  # of the first image, if it was measured
+    denoised: bool
     probabilities: Callable[[], Image] = field(repr=False)
     fractions: Callable[[], Image] = field(repr=False)
+    outliers: Callable[[], Image] = field(repr=False)
     corrected: Callable[[], Image] = field(repr=False)
     bias_field: Callable[[], Image] = field(repr=False)
 
@@ -59,185 +61,165 @@ def em_segment(
     images: Image | Sequence[Image],
     *,
     mask: Image | None = None,
-    classes: int = options.CLASSES,
+    classes: int | None = None,
     contrast: options.Contrast | None = None,
+    priors: Image | None = None,
+    atlas: Image | None = None,
+    tissues: Sequence[int] | None = None,
+    model: options.TissueModel = options.TISSUE_MODEL,
     mrf: float = options.POTTS_WEIGHT,
+    solver: options.PottsSolver = options.POTTS_SOLVER,
     bias: bool = True,
+    denoise: bool = True,
 ) -> TissueResult:
-    """Classify the voxels of one image, or of several aligned channels.
+    """Classify the voxels of one image, or of several aligned channels, into `classes` (3, or the priors').
 
-    Classes count from 1 by rising mean of the first image. With its `contrast` they are named: 1 CSF,
-    2 grey matter, 3 white matter. `mrf` is the Potts weight. Raises ResultError for an empty class.
+    Classes count from 1 by rising mean of the first image. With its `contrast`, or a brain's `priors`, they
+    are named: 1 CSF, 2 grey matter, 3 white matter. `priors` are probabilities or labels, among which
+    `tissues` picks out those three; if they lie on an `atlas` image, that is registered first. `mrf` is the
+    Potts weight. The models 'em' and 'k-means' use each voxel's value alone.
+    Raises ResultError for an empty class.
     """
-    channels = [images] if isinstance(images, Image) else list(images)
-    check_range("The number of images", len(channels), 1, MAX_CHANNELS)
+    scans = [images] if isinstance(images, Image) else list(images)
+    check_range("The number of images", len(scans), 1, MAX_CHANNELS)
     check_range("--classes", classes, 2, MAX_CLASSES)
     check_range("--mrf", mrf, 0, 10)
-    if contrast is not None:
-        check_choice("contrast", contrast, options.Contrast)
-        if classes != len(BRAIN_TISSUES):
-            raise InputError(
-                "--contrast names three tissues, so it cannot go with another number of --classes."
-            )
-    layout = Layout.of(channels[0])
-    volumes, chosen = _channels_and_mask(channels, mask, layout, need_brain=contrast is not None)
-    box = bounding_box(chosen)
-    inside = chosen[box]
-    values = np.stack([volume[box][inside] for volume in volumes])
-    if values.shape[1] < 10 * classes:
-        raise InputError(f"The mask holds {values.shape[1]} usable voxels, too few for {classes} classes.")
-    non_positive = np.count_nonzero(values[0] <= 0)
-    origins, scales = _normalise(values)
-
-    picks = subsample(np.arange(values.shape[1]), _SAMPLES // 2 if values.shape[1] > _SAMPLES else _SAMPLES)
-    places = np.unravel_index(np.flatnonzero(inside)[picks], inside.shape)
-    model = BiasModel(chosen.shape, box, layout.grid.spacing_mm.round(4)) if bias else None
-    ranks = _RANKS[contrast] if contrast else list(range(classes))
-    fit = fit_mixture(
-        values[:, picks], ranks, model, tuple(index + part.start for index, part in zip(places, box))
+    check_choice("model", model, options.TissueModel)
+    check_choice("solver", solver, options.PottsSolver)
+    if priors is None and (atlas is not None or tissues is not None):
+        raise InputError("An atlas and --tissues need priors; give --priors FILE or --atlas IMAGE,PRIORS.")
+    if priors is not None and model != "full":
+        raise InputError(f"--model {model} uses each voxel's value alone, so it cannot take priors.")
+    known = None if priors is None else Priors.read(priors, classes, tissues)
+    names = _names(classes, contrast, known)
+    brain, layout = names == BRAIN_TISSUES, Layout.of(scans[0])
+    volumes = packed_channels(scans, layout)
+    chosen = (
+        _default_mask(volumes[0], layout, brain)
+        if mask is None
+        else layout.pack(mask_on_grid(mask, layout.source), bool)
     )
-    gains = np.ones(len(values), np.float32)
-    if model is not None and fit.bias is not None:
-        for channel, coefficients in enumerate(fit.bias):
-            strength = np.exp(model.log_field(coefficients, box)[inside])
-            values[channel] /= strength
-            gains[channel] = strength.mean(dtype=np.float64)
-    mixture = _in_order(fit.mixture, ranks)
+    if chosen is None and (known is None or (atlas and not _is_head(atlas))):
+        raise InputError(
+            "The image shows a whole head, whose scalp would be classed as brain. "
+            "Give a brain mask with --mask, or an --atlas that is a whole head too."
+        )
+    if known and atlas:
+        known = known.registered(atlas, scans[0], None if chosen is None else layout.unpack(chosen))
+    maps = known.packed(layout) if known else None
+    if chosen is None:
+        assert maps is not None
+        chosen = maps.sum(axis=0) > 0.5
+    channels = Channels(volumes, chosen, layout, 10 * len(names))
+    ranks = _RANKS[contrast] if contrast and not known else list(range(len(names)))
+    if model != "full":
+        found = baseline(channels, model, ranks)
+    else:
+        found = full_model(
+            channels,
+            ranks,
+            None if maps is None else normalised(np.stack([channels.columns(each) for each in maps])),
+            brain=brain,
+            bias=bias and not shows_air_in_hounsfield(volumes[0]),
+            denoise=denoise,
+            mrf=mrf,
+            solver=solver,
+        )
+    result = _result(channels, found, names)
+    _judge(result, contrast)
+    return result
 
-    posteriors = _by_chunks(lambda part: _posteriors(mixture, values[:, part]), values.shape[1])
-    if mrf:
-        posteriors = mean_field(posteriors, inside, mrf * layout.grid.per_voxel)
-    fractions = _by_chunks(
-        lambda part: _fractions(mixture, values[:, part], posteriors[part]), values.shape[1]
+
+def _names(classes: int | None, contrast: options.Contrast | None, priors: Priors | None) -> tuple[str, ...]:
+    names = (
+        priors.names if priors else tuple(f"class {each + 1}" for each in range(classes or options.CLASSES))
     )
-    winners = posteriors.argmax(axis=1).astype(np.uint8)
-    names = BRAIN_TISSUES if contrast else tuple(f"class {number + 1}" for number in range(classes))
-    grid, unit = channels[0].grid, float(scales[0] * gains[0])
+    if contrast is None:
+        return names
+    check_choice("contrast", contrast, options.Contrast)
+    if len(names) != len(BRAIN_TISSUES):
+        raise InputError("--contrast names three tissues, so it cannot go with another number of --classes.")
+    return BRAIN_TISSUES
 
-    def placed(column: Array) -> Array:
-        volume = np.zeros(chosen.shape, column.dtype)
-        volume[box][inside] = column
-        return layout.unpack(volume)
+
+def _default_mask(volume: Array, layout: Layout, brain: bool) -> Array | None:
+    """The object, or None if that should be a brain and is a whole head."""
+    volume, _ = finite_values(volume, "image")
+    chosen = foreground(volume)
+    return None if brain and has_skull(volume, chosen, layout.grid) else chosen
+
+
+def _is_head(atlas: Image) -> bool:
+    atlas.require_single("atlas")
+    layout = Layout.of(atlas)
+    return _default_mask(layout.pack(atlas.data), layout, True) is None
+
+
+def _result(channels: Channels, found: Classified, names: tuple[str, ...]) -> TissueResult:
+    grid, mixture, bias = channels.layout.source, found.fit.mixture, found.bias
+    unit, winners = (
+        float(channels.scales[0] * bias.gains[0]),
+        found.probabilities.argmax(axis=1).astype(np.uint8),
+    )
+    counts = np.bincount(winners, minlength=len(names))
+    every = range(len(channels.volumes))
 
     def series(table: Array) -> Image:
-        return Image(stack_volumes([placed(column) for column in table.T]), grid, volume_names=names)
-
-    def bias_field(channel: int) -> Array:
-        if model is None or fit.bias is None:
-            return np.ones(grid.shape, np.float32)
-        logs = model.log_field(fit.bias[channel])
-        seen = logs[box][inside]  # a polynomial runs away outside its data
-        return layout.unpack(np.exp(logs.clip(seen.min(), seen.max())) / gains[channel])
+        return Image(
+            stack_volumes([channels.on_grid(column) for column in table.T]), grid, volume_names=names
+        )
 
     def corrected(channel: int) -> Array:
-        return (layout.unpack(volumes[channel]) - origins[channel]) / bias_field(channel) + origins[channel]
+        return bias.corrected([channels.layout.unpack(channels.volumes[channel])], channel)[0]
 
-    counts, sums = np.bincount(winners, minlength=classes), fractions.sum(axis=0, dtype=np.float64)
-    result = TissueResult(
-        Image(placed(winners + 1), grid, dict(enumerate(names, 1))),
+    return TissueResult(
+        Image(channels.on_grid(winners + 1), grid, dict(enumerate(names, 1))),
         [
             TissueClass(
                 number + 1,
                 name,
-                float(mixture.means[number, 0]) * unit + float(origins[0]),
+                float(mixture.means[number, 0]) * unit + float(channels.origins[0]),
                 float(mixture.covariances[number, 0, 0]) ** 0.5 * unit,
-                float(sums[number]) * grid.voxel_ml,
+                float(found.fractions[:, number].sum(dtype=np.float64)) * grid.voxel_ml,
                 int(counts[number]) * grid.voxel_ml,
             )
             for number, name in enumerate(names)
         ],
-        [value - float(np.log(scales).sum()) for value in fit.log_likelihood],
-        int(non_positive),
-        lambda: series(posteriors),
-        lambda: series(fractions),
-        lambda: Image(stack_volumes([corrected(channel) for channel in range(len(volumes))]), grid),
-        lambda: Image(stack_volumes([bias_field(channel) for channel in range(len(volumes))]), grid),
+        [value - float(np.log(channels.scales).sum()) for value in found.fit.log_likelihood],
+        channels.non_positive,
+        np.count_nonzero(found.outliers > 0.5) * grid.voxel_ml,
+        found.noise_sd,
+        found.denoised,
+        lambda: series(found.probabilities),
+        lambda: series(found.fractions),
+        lambda: Image(channels.on_grid(found.outliers), grid),
+        lambda: Image(stack_volumes([corrected(channel) for channel in every]), grid),
+        lambda: Image(stack_volumes([bias.field(channel) for channel in every]), grid),
     )
-    least = (
-        np.where(np.isin(names, BRAIN_TISSUES[1:]), _LEAST_MATTER_SHARE, _LEAST_CLASS_SHARE) * counts.sum()
-    )
-    if (counts <= least).any():
+
+
+def _judge(result: TissueResult, contrast: options.Contrast | None) -> None:
+    names = tuple(each.name for each in result.classes)
+    volumes = np.array([each.label_volume_ml for each in result.classes])
+    shares, brain = volumes / volumes.sum(), names == BRAIN_TISSUES
+    least = np.where(np.isin(names, BRAIN_TISSUES[1:]), _LEAST_MATTER_SHARE, _LEAST_CLASS_SHARE)
+    if (shares <= least).any():
+        remedy = "Check --contrast and the mask, or give an --atlas." if brain else "Use fewer --classes."
+        raise ResultError(f"Hardly any voxel belongs to {names[np.argmin(shares / least)]}. {remedy}", result)
+    if (
+        contrast
+        and np.argsort(np.argsort([each.mean for each in result.classes])).tolist() != _RANKS[contrast]
+    ):
         raise ResultError(
-            f"Hardly any voxel belongs to {names[np.argmin(counts / least)]}. "
-            + (
-                "Check --contrast, mask out lesions and vessels, or denoise first."
-                if contrast
-                else "Use fewer --classes."
-            ),
+            f"The tissues that were found lack the shades of --contrast {contrast}. "
+            "Check it, any priors, and the mask.",
             result,
         )
-    if contrast and (counts[1:].min() < 0.2 * counts.sum() or counts[0] > 0.35 * counts.sum()):
-        shares = ", ".join(f"{name} {count / counts.sum():.0%}" for name, count in zip(names, counts))
-        warn(f"These shares are unusual for a brain: {shares}. Check --contrast, and mask out any lesion.")
-    return result
-
-
-def _channels_and_mask(
-    channels: list[Image], mask: Image | None, layout: Layout, *, need_brain: bool
-) -> tuple[list[Array], Array]:
-    volumes = []
-    for number, channel in enumerate(channels, 1):
-        channel.require_single("image")
-        plain = channel.with_data(channel.data)
-        volumes.append(layout.pack(onto_grid(plain, layout.source, f"image {number}", np.nan).data))
-    if mask is not None:
-        chosen = layout.pack(mask_on_grid(mask, layout.source), bool)
-    else:
-        first, _ = finite_values(volumes[0], "image")
-        chosen = foreground(first)
-        if need_brain and has_skull(first, chosen, layout.grid):
-            raise InputError(
-                "The image shows a whole head, whose scalp would be classed as brain. "
-                "Give a brain mask with --mask."
-            )
-    usable = chosen & np.logical_and.reduce([np.isfinite(volume) for volume in volumes])
-    if lost := np.count_nonzero(chosen) - np.count_nonzero(usable):
-        warn(f"{lost:,} voxels have no finite value in some image; they get label 0.")
-    return volumes, usable
-
-
-def _normalise(values: Array) -> tuple[Array, Array]:
-    """Scale each channel, in place, to about 1. Return its origin and scale.
-
-    A bias field multiplies from zero. Where zero was moved, as in z-scores, the low end stands for it.
-    """
-    origins, scales = np.zeros((2, len(values)), np.float32)
-    for channel, row in enumerate(values):
-        low, most, high = np.percentile(subsample(row), [0.1, 15, 99])
-        if low == high:
-            raise InputError(f"Image {channel + 1} is constant in the mask, so it has no classes to find.")
-        origins[channel] = low if most < 0 else 0
-        scales[channel] = high - origins[channel] if high > origins[channel] else high - low
-        row -= origins[channel]
-        row /= scales[channel]
-        row.clip(-100, 100, out=row)
-    return origins, scales
-
-
-def _in_order(mixture: Mixture, ranks: list[int]) -> Mixture:
-    order = mixture.means[:, 0].argsort()[ranks]
-    return Mixture(
-        mixture.blends[:, order], mixture.weights, mixture.means[order], mixture.covariances[order]
-    )
-
-
-def _by_chunks(function: Callable[[slice], Array], count: int) -> Array:
-    return np.concatenate(map_threads(function, [slice(at, at + _CHUNK) for at in range(0, count, _CHUNK)]))
-
-
-def _relative_densities(mixture: Mixture, values: Array) -> Array:
-    logs = mixture.log_densities(values)
-    logs -= logs.max(axis=0)
-    return np.exp(logs.clip(min=-40, out=logs), out=logs)
-
-
-def _posteriors(mixture: Mixture, values: Array) -> Array:
-    densities = mixture.owners @ _relative_densities(mixture, values)
-    return np.ascontiguousarray((densities / densities.sum(axis=0)).T)
-
-
-def _fractions(mixture: Mixture, values: Array, posteriors: Array) -> Array:
-    """Each tissue's expected share, with every class's components scaled to its smoothed posterior."""
-    densities, owners = _relative_densities(mixture, values), mixture.owners
-    densities *= owners.T @ (posteriors.T / (owners @ densities))
-    return densities.T @ mixture.blends.astype(np.float32)
+    if brain and (shares[1:].min() < 0.2 or shares[0] > 0.35):
+        listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares))
+        warn(f"These shares are unusual for a brain: {listed}. Check --contrast and the mask.")
+    if result.outlier_ml > _MANY_OUTLIERS * volumes.sum():
+        warn(
+            f"{result.outlier_ml:.3g} ml fit no class, as lesions and vessels do, and are labelled as their "
+            "surroundings. --outliers writes where."
+        )
