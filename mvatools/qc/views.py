@@ -12,7 +12,8 @@ from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import reorient
 from mvatools.qc import sheet
-from mvatools.qc.pictures import _RED, Paint, _bulk, _coloured, _plain, _signed, overview
+from mvatools.qc.paints import RED, Paint, bulk, coloured, plain, signed
+from mvatools.qc.pictures import overview
 from mvatools.qc.sheet import Cut, Picture, Row, cuts_through, draw, grey
 from mvatools.transforms.regrid import onto_grid
 
@@ -41,9 +42,9 @@ def view(
     image = image.volumes()[volume * image.is_series]
     limits = sheet.window(image) if window is None else (window[0], window[1])
     as_labels = window is None and overlay is None and looks_like_labels(image)
-    paint = _coloured(image) if as_labels else grey(image, limits)
+    paint = coloured(image) if as_labels else grey(image, limits)
     caption = "Labels" if as_labels else f"Black {limits[0]:.4g}, white {limits[1]:.4g}"
-    focus = _bulk(image)
+    focus = bulk(image)
     if overlay is not None:
         overlay = overlay.volumes()[volume * overlay.is_series]
         if looks_like_labels(overlay):
@@ -54,7 +55,7 @@ def view(
             paint, caption = _heat(overlay, paint, top), f"{caption}; yellow {top:.4g}"
             focus = overlay.with_data(np.abs(overlay.data) > top / 2)
         else:
-            paint, focus = _coloured(overlay, paint), _marked(overlay)
+            paint, focus = coloured(overlay, paint), _marked(overlay)
     cuts = _cuts(focus) if point is None else _cuts_at(image, point)
     return draw([(caption, paint)], cuts, letters=image.grid.spacing_known)
 
@@ -110,22 +111,22 @@ def _sheet(rows: Sequence[Row], focus: Image) -> Picture:
 
 
 def labelled(image: Image, labels: Image, caption: str) -> Picture:
-    return _sheet([("Image", grey(image)), (caption, _coloured(labels, grey(image)))], _marked(labels))
+    return _sheet([("Image", grey(image)), (caption, coloured(labels, grey(image)))], _marked(labels))
 
 
 def traced(image: Image, edges: Image) -> Picture:
     under = grey(image)
     rows: list[Row] = [
         ("Image", under),
-        ("Edges", lambda cut: np.where(cut.of(edges)[..., None] > 0.4, _RED, under(cut))),
+        ("Edges", lambda cut: np.where(cut.of(edges)[..., None] > 0.4, RED, under(cut))),
     ]
     return _sheet(rows, edges)
 
 
 def filtered(image: Image, result: Image, caption: str) -> Picture:
     low, high = sheet.window(result)
-    rows = [("Image", _plain(image)), (f"{caption}: black {low:.3g}, white {high:.3g}", grey(result))]
-    return _sheet(rows, _bulk(image))
+    rows = [("Image", plain(image)), (f"{caption}: black {low:.3g}, white {high:.3g}", grey(result))]
+    return _sheet(rows, bulk(image))
 
 
 def projections(image: Image, response: Image) -> Picture:
@@ -151,9 +152,9 @@ def projections(image: Image, response: Image) -> Picture:
 def reshaped(before: Image, after: Image) -> Picture:
     gained = after.with_data(_marked(after).data.astype(np.int8) - (before.data > 0.5))
     rows = [
-        ("Before", _coloured(before)),
-        ("After", _coloured(after)),
-        ("Added (red) and removed (blue)", _signed(gained, 1)),
+        ("Before", coloured(before)),
+        ("After", coloured(after)),
+        ("Added (red) and removed (blue)", signed(gained, 1)),
     ]
     return _sheet(rows, _marked(gained if gained.data.any() else after))
 
@@ -161,7 +162,7 @@ def reshaped(before: Image, after: Image) -> Picture:
 def distances(distance: Image) -> Picture:
     inside = distance.with_data(distance.data < 0)
     depth = -float(distance.data.min())
-    return _sheet([(f"Blue inside, to {depth:.3g} mm; red outside", _signed(distance, 1.5 * depth))], inside)
+    return _sheet([(f"Blue inside, to {depth:.3g} mm; red outside", signed(distance, 1.5 * depth))], inside)
 
 
 def one_above_another(images: Sequence[tuple[str, Image]]) -> Picture:

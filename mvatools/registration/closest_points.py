@@ -141,6 +141,7 @@ class _Matcher:
 
     def descend(self, source: Array, matrix: Array, method: str, rounds: int) -> tuple[Array, float, int]:
         basis, done = motions(6, (0, 1) if self._planar else (0, 1, 2)), 1e-5 * _radius(source)
+        visited, probes = [matrix], source[:: 1 + len(source) // 100]
         for number in range(1, rounds + 1):
             moved = map_points(matrix, source)
             kept, nearest, rms = self.pairs(moved)
@@ -160,6 +161,8 @@ class _Matcher:
                 except InputError:  # from afar, all points may find one partner
                     step = scale_and_shift(shift=(partners - points).mean(axis=0))
             matrix = step @ matrix
-            if np.abs(map_points(step, points) - points).max() < done:
+            # Trimming and changing partners can also end in a cycle.
+            if min(np.abs(map_points(matrix - each, probes)).max() for each in visited[-8:]) < done:
                 break
+            visited.append(matrix)
         return matrix, rms, number

@@ -4,7 +4,9 @@ import numpy as np
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield
+from mvatools.filters.distances import grow_or_shrink
 from mvatools.filters.noise import noise_sd
+from mvatools.filters.regions import Regions
 from mvatools.kernels.separable import gaussian, resize
 
 _HEAD_SPACING_MM = 2.0
@@ -27,23 +29,18 @@ def foreground(volume: Array) -> Array:
     sd = noise_sd(volume, content)
     if air > max(2.5 * sd, 0.2 * middle) or air >= middle:  # tissue reaches the border
         return content
-    from scipy import ndimage
-
     solid = _solid(smooth > air + max(0.25 * (middle - air), 0.8 * sd))
     # Smoothing pushed the outline outwards; take back the air that it covered.
-    edge = solid & ~ndimage.binary_erosion(solid.squeeze(), border_value=1).reshape(solid.shape)
+    edge = solid & ~grow_or_shrink(solid, np.ones(3), 1, grow=False)
     return solid & content & ~(edge & (volume < air + max(0.25 * (middle - air), 2 * sd)))
 
 
 def _solid(mask: Array) -> Array:
     """The large parts of a mask, with their holes filled."""
-    from scipy import ndimage
-
-    regions, _ = ndimage.label(mask)
-    sizes = np.bincount(regions.ravel(), minlength=2)
-    sizes[0] = 0
-    large = (sizes >= max(0.02 * sizes.max(), 1))[regions]
-    return np.asarray(ndimage.binary_fill_holes(large.squeeze())).reshape(mask.shape)
+    regions = Regions.of(mask)
+    sizes = regions.sizes() * regions.values
+    regions = Regions.of(regions.paint(sizes >= max(0.02 * sizes.max(), 1)))
+    return regions.paint(regions.values | ~regions.on_border())
 
 
 def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
