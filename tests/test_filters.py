@@ -97,6 +97,24 @@ def test_correlated_noise_as_in_ct_is_measured(clean):
     assert error(clean.with_data(result.image.data + 1000), clean) < 32
 
 
+def test_uneven_noise_and_a_stray_negative_voxel_are_still_rician(clean):
+    noisy = with_noise(clean, np.linspace(15, 90, len(clean.data))[:, None, None])
+    noisy.data[0, 0, 0] = -1
+    assert mva.denoise(noisy).noise == "rician"
+
+
+def test_slices_that_are_mostly_scalp_are_not_made_worse(head):
+    clean = mva.simulate_mri(head.fractions, noise_percent=0).image.data
+    for height in np.flatnonzero(clean.any(axis=(0, 1)))[-10:-1:2]:
+        truth = image(clean[:, :, height])
+        assert error(mva.denoise(with_noise(truth, 30)).image, truth) < 33
+
+
+def test_a_median_that_reaches_no_neighbour_is_refused(head):
+    with pytest.raises(mva.InputError, match="millimetres"):
+        mva.denoise(head.t1, method="median", scale_mm=1)
+
+
 def test_gaussian_noise_cut_at_zero_is_not_taken_for_rician(clean):
     assert mva.denoise(clean.with_data(with_noise(clean, 40, False).data.clip(min=0))).noise == "gaussian"
 

@@ -105,9 +105,29 @@ def test_an_empty_class_fails_the_check():
         mva.em_segment(steps, mask=steps, classes=3)
 
 
-def test_a_wrong_contrast_is_questioned(head):
-    with pytest.warns(mva.MvaWarning, match="unusual"):
-        mva.em_segment(head.t1, mask=head.mask, contrast="t2")
+@pytest.mark.parametrize(("scan", "stated"), [("t1", "t2"), ("t2", "t1"), ("t1", "flair"), ("flair", "t1")])
+def test_a_wrong_contrast_fails(scan, stated, brain):
+    with pytest.raises(mva.ResultError, match="--contrast"):
+        mva.em_segment(
+            mva.simulate_mri(brain.fractions, contrast=scan).image, mask=brain.mask, contrast=stated
+        )
+
+
+def test_a_mask_of_the_head_and_a_channel_of_half_the_brain_are_refused(head):
+    large = moved(head.t1, np.diag([1.1, 1.1, 1.1, 1]))
+    with pytest.raises(mva.ResultError, match="litres"):
+        mva.em_segment(large, mask=large.with_data(head.labels.data > 0), contrast="t1")
+    with pytest.raises(mva.InputError, match="Image 2 covers only"), pytest.warns(mva.MvaWarning):
+        mva.em_segment(
+            [
+                head.t1,
+                mva.Image(
+                    head.t2.data[:, :, :30],
+                    head.t2.grid.cropped(tuple(slice(0, each) for each in head.t2.data[:, :, :30].shape)),
+                ),
+            ],
+            mask=head.mask,
+        )
 
 
 def test_blas_threads_do_not_change_the_result(head):

@@ -74,7 +74,7 @@ def denoise(
     scale = (scale_mm or 0) / image.grid.finest_mm
     volumes, found = [], []
     rician = None if noise == "auto" else noise == "rician"
-    for each in track(image.volumes(), "Denoising"):
+    for number, each in enumerate(track(image.volumes(), "Denoising")):
         original = layout.pack(each.data)
         volume, usable = finite_values(original, "image")
         padding = None if method in _PLAIN else padding_value(volume)
@@ -87,7 +87,8 @@ def denoise(
         found.append(level := measure(part, counted, rician, noise_sd, quick=method in _PLAIN))
         rician = level.rician
         if level.sd == 0 and method not in _PLAIN:
-            warn("No noise was found, so the image is unchanged. If it has some, give --noise-sd.")
+            which = f"volume {number}" if image.is_series else "the image"
+            warn(f"No noise was found, so {which} is unchanged. If it has some, give --noise-sd.")
         if rician and method == "nlm" and part.min() < -3 * level.sd:
             warn("The image has negative values, which --noise rician makes positive; use gaussian.")
         clean = _filter(part, layout.grid.per_voxel, method, level, scale)
@@ -109,7 +110,12 @@ def _filter(volume: Array, per_voxel: Array, method: str, noise: Noise, scale: f
     if method == "gaussian":
         return gaussian(volume, scale * per_voxel)
     if method == "median":
-        return median(volume, np.floor(scale * per_voxel + 0.4).astype(int).tolist())
+        radii = np.floor(scale * per_voxel + 0.4).astype(int).tolist()
+        if not any(radii):
+            raise InputError(
+                "--scale is in millimetres, and reaches no other voxel; give at least one voxel's size."
+            )
+        return median(volume, radii)
     if noise.sd <= 1e-7 * max(volume.max(), -volume.min()):  # below what float32 resolves
         return volume.copy()
     # The methods work in the noise's units. An uneven level must not make slopes of an offset, as in CT.

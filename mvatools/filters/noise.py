@@ -13,11 +13,10 @@ _MOST_BLOCKS = 150_000
 _MAD_TO_SD = 1.4826
 _TRIM = 3.0
 _TRIMMED_SD = 0.98658  # of a standard normal cut at 3
-_CLIPPED = (
-    0.15,
-    0.7,
-)  # local means, in deviations, of Gaussian noise cut at 0; Rician noise has 1.25 or more
+_CLIPPED = 0.2  # of the blocks hold both zeros and more, where Gaussian noise was cut at 0
+_NEGATIVE = 1e-4
 _CORRELATED = 1.25  # how much more noise must show between voxels two apart
+_FEW_BLOCKS, _DARK_MARGIN = 3000, 1.2
 _MAP_BLOCKS = 1500  # under each value of the map
 _UNEVEN = 1.25  # from its 5th to its 95th percentile
 _MOST_VARIATION = 5.0
@@ -51,6 +50,7 @@ class _Blocks:
         values = corners(volume)
         self.valid = np.ones(values.shape[1:], bool) if usable is None else corners(usable).all(axis=0)
         tops = values.max(axis=0)
+        self.clipped = np.mean((values.min(axis=0) == 0) & (tops > 0))
         self.valid &= tops < tops.max(where=self.valid, initial=-np.inf)  # saturation hides noise
         self.valid &= len(values) > 1
         haar = np.ones((1, 1))
@@ -61,10 +61,15 @@ class _Blocks:
         self.structure = np.square(bands[1:-1]).sum(axis=0) / max(len(haar) - 2, 1)
 
     def deviation(self, rician: bool) -> float:
-        """In the flat parts of the brighter blocks."""
+        """In the flat parts of the brighter blocks. If those are few, the darker ones cap it."""
         if np.count_nonzero(self.valid) < 8:
             return 0.0
-        chosen = self._bright()
+        sd = self._deviation_in(bright := self._bright(), rician)
+        if np.count_nonzero(bright) < _FEW_BLOCKS and np.count_nonzero(dark := self.valid & ~bright) > 50:
+            return min(sd, _DARK_MARGIN * self._deviation_in(dark, rician) or sd)
+        return sd
+
+    def _deviation_in(self, chosen: Array, rician: bool) -> float:
         means, details, structure = self.means[chosen], self.detail[chosen], self.structure[chosen]
         flattest, limit = np.percentile(structure, [10, 50])
         flat = np.ones(len(means), bool)
@@ -130,9 +135,12 @@ def measure(
     """Estimate what is not given. If `sd` is, or if `quick`, the noise is taken as white and even."""
     blocks = _Blocks(volume, usable)
     if rician is None:
-        # Magnitudes are never negative, and noise lifts the darkest of them well above 0.
-        dark = (blocks.means / (blocks.deviation(False) + 1e-30)).ravel()
-        rician = bool(volume.min() >= 0 and np.mean((dark > _CLIPPED[0]) & (dark < _CLIPPED[1])) < 0.08)
+        # Magnitudes are above 0, but for a stray voxel or a zeroed background.
+        rician = bool(
+            blocks.clipped < _CLIPPED
+            and np.count_nonzero(volume < 0) <= _NEGATIVE * volume.size
+            and volume.min() >= -2 * blocks.deviation(False)
+        )
     quick, sd = quick or sd is not None, blocks.deviation(rician) if sd is None else sd
     if quick or not sd:
         return Noise(rician, sd, (sd, sd))

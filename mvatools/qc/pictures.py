@@ -53,6 +53,7 @@ def denoising(noisy: Image, clean: Image, noise_sd: float) -> Picture:
 
 def classes(image: Image, labels: Image, outliers: Image) -> Picture:
     key = ", ".join(f"{name} {colour}" for name, colour in zip((labels.labels or {}).values(), FIRST_COLOURS))
+    key += ", ..." * (len(labels.labels or ()) > len(FIRST_COLOURS))
     marked = outlined(grey(image), lambda cut: cut.of(outliers) > 0.5, RED)
     rows = [("Image, with what fits no class in red", marked), (key, coloured(labels, grey(image)))]
     return draw(

@@ -21,6 +21,7 @@ _SAMPLES = 60_000
 _NOISY = 0.15  # the noise over the interquartile range, above which denoising pays
 _LIKENESS = 0.35
 _WILD = 100
+_LEAST_COVER = 0.9
 
 
 def packed_channels(images: Sequence[Image], layout: Layout) -> list[Array]:
@@ -37,8 +38,14 @@ class Channels:
 
     def __init__(self, volumes: list[Array], mask: Array, layout: Layout, least_voxels: int) -> None:
         usable = mask & np.logical_and.reduce([np.isfinite(volume) for volume in volumes])
+        for number, volume in enumerate(volumes[1:], 2):
+            if (share := np.isfinite(volume[mask & np.isfinite(volumes[0])]).mean()) < _LEAST_COVER:
+                raise InputError(
+                    f"Image {number} covers only {share:.0%} of the mask. Leave it out, "
+                    "or narrow --mask to it."
+                )
         if lost := np.count_nonzero(mask) - np.count_nonzero(usable):
-            warn(f"{lost:,} voxels have no finite value in some image; they are left out.")
+            warn(f"{lost:,} voxels have no finite value in some image, or lie beyond it; they are left out.")
         self.volumes, self.layout, self.box = volumes, layout, bounding_box(usable)
         self.inside = np.ascontiguousarray(usable[self.box])
         self.values = np.stack([self.columns(volume) for volume in volumes])

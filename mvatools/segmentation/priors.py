@@ -9,7 +9,13 @@ from mvatools.core.errors import InputError, ResultError
 from mvatools.core.grid import Array
 from mvatools.core.image import Image, stack_volumes
 from mvatools.core.intensity import background_value
-from mvatools.core.labels import BRAIN_TISSUES, label_values, names_tissues, tissue_fractions
+from mvatools.core.labels import (
+    BRAIN_TISSUES,
+    label_values,
+    looks_like_labels,
+    names_tissues,
+    tissue_fractions,
+)
 from mvatools.core.layout import Layout
 from mvatools.kernels.separable import gaussian
 from mvatools.transforms.regrid import onto_grid
@@ -39,6 +45,11 @@ class Priors:
             )
             numbers, names = range(1, values.shape[3] + 1), dict(enumerate(image.volume_names or (), 1))
         else:
+            if not looks_like_labels(image):
+                raise InputError(
+                    "The priors are neither labels nor a 4D image. --atlas takes the image first, "
+                    "then its priors."
+                )
             labels = label_values(image, "image of priors")
             numbers, names = np.setdiff1d(labels, 0).tolist(), dict(image.labels or {})
         guessed = tissues is None and not names_tissues(image) and len(numbers) == 3

@@ -1,4 +1,4 @@
-"""em-segment: which voxels to classify, what the classes are called, and whether they are believable."""
+"""em-segment: which voxels to classify, what the classes are called, and the maps that come out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,24 +18,13 @@ from mvatools.kernels.separable import finite_values
 from mvatools.segmentation.channels import Channels, packed_channels
 from mvatools.segmentation.foreground import foreground, has_skull
 from mvatools.segmentation.priors import MAX_CLASSES, Priors, normalised
+from mvatools.segmentation.tissue_checks import MOST_BRAIN_ML, RANKS, TissueClass, fault_in
 from mvatools.segmentation.tissue_model import Classified, baseline, full_model
 from mvatools.transforms.regrid import mask_on_grid
 
 MAX_CHANNELS = 8
-# Where CSF, grey and white matter come in order of rising brightness.
-_RANKS = {"t1": [0, 1, 2], "t2": [2, 1, 0], "pd": [2, 1, 0], "flair": [0, 2, 1]}
-_LEAST_CLASS_SHARE, _LEAST_MATTER_SHARE = 1e-4, 0.03
+_HEAD_COVER = (0.3, 0.7)  # the share of a head that its brain takes
 _MANY_OUTLIERS = 0.01
-
-
-@dataclass(frozen=True)
-class TissueClass:
-    label: int
-    name: str
-    mean: float  # of the pure tissue, in the first image after bias correction
-    sd: float
-    volume_ml: float  # the sum of its fractions
-    label_volume_ml: float  # of the voxels that carry its label
 
 
 @dataclass(frozen=True)
@@ -107,11 +96,13 @@ def em_segment(
     if known and atlas:
         known = known.registered(atlas, scans[0], None if chosen is None else layout.unpack(chosen))
     maps = known.packed(layout) if known else None
-    if chosen is None:
-        assert maps is not None
-        chosen = maps.sum(axis=0) > 0.5
+    if maps is not None and mask is None:
+        reached = maps.sum(axis=0) > 0.5
+        if chosen is None or (brain and _HEAD_COVER[0] < reached[chosen].mean() < _HEAD_COVER[1]):
+            chosen = reached
+    assert chosen is not None
     channels = Channels(volumes, chosen, layout, 10 * len(names))
-    ranks = _RANKS[contrast] if contrast and not known else list(range(len(names)))
+    ranks = RANKS[contrast] if contrast and not known else list(range(len(names)))
     if model != "full":
         found = baseline(channels, model, ranks)
     else:
@@ -126,7 +117,15 @@ def em_segment(
             solver=solver,
         )
     result = _result(channels, found, names)
-    _judge(result, contrast)
+    if fault := fault_in(
+        result.classes, result.labels, contrast, np.inf if known else found.fit.mixture.least_gap
+    ):
+        raise ResultError(fault, result)
+    if result.outlier_ml > _MANY_OUTLIERS * channels.count * layout.source.voxel_ml:
+        warn(
+            f"{result.outlier_ml:.3g} ml fit no class, as lesions and vessels do, and are labelled as their "
+            "surroundings. --outliers writes where."
+        )
     return result
 
 
@@ -146,7 +145,10 @@ def _default_mask(volume: Array, layout: Layout, brain: bool) -> Array | None:
     """The object, or None if that should be a brain and is a whole head."""
     volume, _ = finite_values(volume, "image")
     chosen = foreground(volume)
-    return None if brain and has_skull(volume, chosen, layout.grid) else chosen
+    too_large = (
+        layout.source.spacing_known and np.count_nonzero(chosen) * layout.source.voxel_ml > MOST_BRAIN_ML
+    )
+    return None if brain and (too_large or has_skull(volume, chosen, layout.grid)) else chosen
 
 
 def _is_head(atlas: Image) -> bool:
@@ -196,30 +198,3 @@ def _result(channels: Channels, found: Classified, names: tuple[str, ...]) -> Ti
         lambda: Image(stack_volumes([corrected(channel) for channel in every]), grid),
         lambda: Image(stack_volumes([bias.field(channel) for channel in every]), grid),
     )
-
-
-def _judge(result: TissueResult, contrast: options.Contrast | None) -> None:
-    names = tuple(each.name for each in result.classes)
-    volumes = np.array([each.label_volume_ml for each in result.classes])
-    shares, brain = volumes / volumes.sum(), names == BRAIN_TISSUES
-    least = np.where(np.isin(names, BRAIN_TISSUES[1:]), _LEAST_MATTER_SHARE, _LEAST_CLASS_SHARE)
-    if (shares <= least).any():
-        remedy = "Check --contrast and the mask, or give an --atlas." if brain else "Use fewer --classes."
-        raise ResultError(f"Hardly any voxel belongs to {names[np.argmin(shares / least)]}. {remedy}", result)
-    if (
-        contrast
-        and np.argsort(np.argsort([each.mean for each in result.classes])).tolist() != _RANKS[contrast]
-    ):
-        raise ResultError(
-            f"The tissues that were found lack the shades of --contrast {contrast}. "
-            "Check it, any priors, and the mask.",
-            result,
-        )
-    if brain and (shares[1:].min() < 0.2 or shares[0] > 0.35):
-        listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares))
-        warn(f"These shares are unusual for a brain: {listed}. Check --contrast and the mask.")
-    if result.outlier_ml > _MANY_OUTLIERS * volumes.sum():
-        warn(
-            f"{result.outlier_ml:.3g} ml fit no class, as lesions and vessels do, and are labelled as their "
-            "surroundings. --outliers writes where."
-        )
