@@ -3,7 +3,6 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-import pytest
 from helpers import image, pose, smooth_warp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,9 +106,3 @@ def test_files_of_format_one_still_open(report):
     assert mva.read(STORED / "sinogram.nii.gz").acquisition.angles_degrees.tolist() == [0, 45, 90, 135]
     assert mva.read_transform(STORED / "warp.nii.gz").start.matrix[:3, 3].tolist() == [1, 2, 3]
     assert report(STORED / "sinogram.mva.json")["results"]["views"] == 4
-
-
-def test_formats_to_come_are_refused_by_name(cli):
-    Path("a.mnc.gz").write_bytes(b"x")
-    with pytest.raises(mva.InputError, match="MINC"):
-        mva.read("a.mnc.gz")

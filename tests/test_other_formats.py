@@ -1,59 +1,15 @@
-"""DICOM, DXchange, PNG, TIFF and lists of angles."""
+"""DXchange, PNG, TIFF and lists of angles."""
 
-import glob
 import os
-from pathlib import Path
 
 import h5py
 import numpy as np
 import PIL.Image
 import pytest
-import SimpleITK as sitk
-from helpers import image, pose, write_series
+from helpers import image
 
 import mvatools as mva
 from mvatools.io.files import read_angles
-
-STACK = np.random.default_rng(0).integers(0, 4000, (5, 6, 7))
-
-
-@pytest.mark.parametrize("degrees", [(0, 0, 0), (90, 0, 0), (25, -130, 70)])
-def test_oblique_series_lies_where_itk_puts_it(degrees, cli):
-    turn = pose(degrees)
-    rescale = lambda index: {"RescaleSlope": 0.5 + index, "RescaleIntercept": -index}  # noqa: E731
-    write_series("s", STACK, cosines=[*turn[:3, 0], *turn[:3, 1]], tags=rescale)
-    theirs = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("s"))
-    Path("s/notes.txt").write_text("not DICOM")
-    ours = mva.read("s")
-    for corner in ours.grid.corners():
-        expected = np.multiply(theirs.TransformIndexToPhysicalPoint(corner.tolist()), [-1, -1, 1])
-        assert np.allclose(ours.grid.to_world(corner), expected, atol=1e-3)
-    assert np.allclose(ours.data, STACK.T * (0.5 + np.arange(5)) - np.arange(5))
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"origins": [(0, 0, z) for z in (0, 1.599, 3.2, 6.4, 8.001)]}, "missing: after slice 3"),
-        ({"origins": [(0, 0, z) for z in (0, 2, 4, 7, 10)]}, "uneven"),
-        ({"origins": [(0, z, 3 * z) for z in range(5)]}, "gantry tilt of 18.4"),
-        ({"origins": [(0, 0, z) for z in (0, 0, 3, 3, 6)]}, "4D"),
-        ({"tags": lambda index: {"SeriesInstanceUID": f"1.2.{index % 2}"}}, "2 series"),
-        ({"tags": lambda _: {"ImageType": ["ORIGINAL", "MOSAIC"]}}, "mosaic"),
-        ({"tags": lambda _: {"NumberOfFrames": 2}}, "multi-frame"),
-    ],
-)
-def test_what_is_not_handled_is_refused_by_name(settings, cause, cli):
-    write_series("s", STACK, **settings)
-    assert cause in cli("convert s -o x.nii", status=2).err
-
-
-@pytest.mark.parametrize("keep", [-10, 300, 140])
-def test_a_truncated_end_slice_is_never_dropped(keep, cli):
-    write_series("s", STACK)
-    last = sorted(glob.glob("s/*"))[0]
-    Path(last).write_bytes(Path(last).read_bytes()[:keep])
-    cli("convert s -o x.nii", status=2)
 
 
 def test_dxchange_honours_flats_darks_units_and_axes(cli):

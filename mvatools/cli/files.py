@@ -26,34 +26,68 @@ def _text(value: Any) -> str:
 def info(
     run: Run, file: Annotated[list[Source], Reads("Images, DICOM folders or transforms.", preload=False)]
 ) -> None:
-    """Print each file's format, geometry and range of values."""
-    from mvatools.io.description import describe
-
+    """Print each file's format, geometry and range of values, or list a folder's DICOM series."""
     run.results, run.summary = {"files": []}, ""
     for source in file:
-        run.load(source)
+        run.load(source, listing="several")
         assert source.loaded
-        facts = describe(source.loaded.content, source.loaded.format)
+        facts = source.loaded.facts()
         run.results["files"].append(facts)
-        run.table += [["file", source.text], *([key, _text(value)] for key, value in facts.items())]
+        run.table += [["file", source.text], *([key, _text(facts[key])] for key in facts if key != "series")]
+        if "series" in facts and source.loaded.study:
+            run.table += _series_table(
+                facts["series"], [each.description for each in source.loaded.study.series]
+            )
         run.release(source)
+
+
+def _series_table(series: list[dict[str, Any]], descriptions: list[str]) -> list[list[str]]:
+    """Descriptions are free text, so they are shown but stay out of the report."""
+    columns = ["id", "modality", "files", "shape", "spacing_mm", "orientation", "echo_ms"]
+    return [["series", *columns, "description", "problem"]] + [
+        ["series", *(_text(each.get(key)) for key in columns), description, each.get("problem", "")]
+        for each, description in zip(series, descriptions)
+    ]
 
 
 @command("convert", FAMILY, "mva convert t1.nii.gz --orient LPS -o t1_lps.nii.gz")
 def convert(
     run: Run,
-    image: Annotated[Source, Reads("Any image that mva reads.")],
-    output: Annotated[Target, Writes("image", "NIfTI, PNG or TIFF.", suffixes=paths.NIFTI + paths.RASTER)],
+    image: Annotated[Source, Reads("Any image that mva reads.", preload=False)],
+    output: Annotated[
+        Target,
+        Writes(
+            "image",
+            "NIfTI, PNG, TIFF or, with --like, DICOM SEG.",
+            suffixes=paths.NIFTI + paths.RASTER + paths.SEG,
+        ),
+    ],
+    series: Annotated[
+        str | None, typer.Option(metavar="ID", help="One of several DICOM series, as 'mva info' lists them.")
+    ] = None,
     orient: Annotated[
         str | None, typer.Option(metavar="RAS", help="Store the axes in this order. No voxel moves.")
     ] = None,
+    like: Annotated[
+        Source | None,
+        Reads("The DICOM series that the labels belong to.", ("--like",), "FOLDER", preload=False),
+    ] = None,
 ) -> None:
-    """Store an image in another format or axis order, keeping its values and their type."""
-    output.content = image.image if orient is None else mvatools.reorient(image.image, orient)
-    grid = output.content.grid
-    run.results = {"shape": output.content.data.shape, "orientation": grid.orientation}
-    run.summary = f"{'x'.join(map(str, output.content.data.shape))}, {grid.orientation}"
-    run.picture(lambda draw: draw.overview(output.content, "Converted image"))
+    """Store an image in another format or axis order, keeping its values. DICOM gets a BIDS sidecar."""
+    paths.check_seg_target(output.path, like is not None)
+    from mvatools.io.writing import conversion
+
+    chosen = like or image
+    chosen.text = paths.with_series(chosen.text, series)
+    run.load(image)
+    if like:
+        run.load(like, listing="always")
+    assert image.loaded
+    stored = image.image if orient is None else mvatools.reorient(image.image, orient)
+    output.content = conversion(output.path, stored, image.loaded, like.loaded if like else None)
+    run.results = {"shape": stored.data.shape, "orientation": stored.grid.orientation}
+    run.summary = f"{'x'.join(map(str, stored.data.shape))}, {stored.grid.orientation}"
+    run.picture(lambda draw: draw.overview(stored, "Converted image"))
 
 
 @command("warmup", FAMILY, "mva warmup", draws=False)

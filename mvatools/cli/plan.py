@@ -10,11 +10,11 @@ from mvatools.io.staging import check_writable, is_device
 
 
 def check_paths(sources: list[Source], targets: list[Target]) -> None:
-    inputs = [source.path for source in sources if source.path is not None]
+    inputs = [paths.split_selector(source.path)[0] for source in sources if source.path is not None]
     if inputs.count(STREAM) > 1:
         raise InputError("Only one input can come from standard input.")
     for source in sources:
-        if source.path not in (None, STREAM) and not os.path.exists(source.path):
+        if source.path not in (None, STREAM) and not os.path.exists(paths.split_selector(source.path)[0]):
             hint = f" {source.marker.flags[-1]} takes {source.marker.metavar}." if source.marker.words else ""
             raise InputError(f"Cannot read {source.path}: there is no such file or folder.{hint}")
     streamed = [target.marker.flags[0] for target in targets if target.path == STREAM]
@@ -29,12 +29,4 @@ def check_paths(sources: list[Source], targets: list[Target]) -> None:
             if target.marker.labels:
                 outputs.append(paths.beside(target.path, ".tsv"))
         check_writable(target.path)
-    check_distinct(inputs, outputs)
-
-
-def check_distinct(inputs: list[str], outputs: list[str]) -> None:
-    for number, path in enumerate(outputs):
-        if any(paths.same_file(path, other) for other in inputs if other != STREAM):
-            raise InputError(f"{path} is also an input, and would be overwritten. Name another output.")
-        if any(paths.same_file(path, other) for other in outputs[:number]):
-            raise InputError(f"Two outputs would both be written to {path}. Give each its own name.")
+    paths.check_distinct(inputs, outputs)

@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mvatools.io.identifiers import HIDDEN as _HIDDEN
+
 SCHEMA = 1
-_HIDDEN = "<DICOM>"
 
 
 def peak_memory_mb() -> int:

@@ -10,15 +10,18 @@ from mvatools import __version__
 from mvatools.cli import report
 from mvatools.cli.arguments import Source, Target
 from mvatools.cli.console import Console
-from mvatools.cli.plan import check_distinct, check_paths
+from mvatools.cli.memory import check_fit
+from mvatools.cli.plan import check_paths
 from mvatools.core.errors import InputError, ResultError
 from mvatools.core.messages import listening, warn
 from mvatools.core.threads import map_threads, thread_count
 from mvatools.io import paths
+from mvatools.io.identifiers import scrub
 from mvatools.io.paths import STREAM
-from mvatools.io.staging import Staging
+from mvatools.io.staging import Staging, is_device
 
 if TYPE_CHECKING:
+    from mvatools.io.files import Listing
     from mvatools.qc.sheet import Picture
 
 Arguments = ParamSpec("Arguments")
@@ -49,6 +52,8 @@ class Run:
         self._console = Console(command, quiet=quiet)
         self._failure: str | None = None
         self._private_paths: list[str] = []
+        self._identifiers: set[str] = set()
+        self._read_files: list[str] = []
         self._sized = False
         self._described: dict[str, dict[str, Any]] = {}
         self._started = time.perf_counter()
@@ -77,10 +82,10 @@ class Run:
 
             self._targets["qc"].content = draw(pictures)
 
-    def load(self, source: Source, slices: slice | None = None) -> None:
+    def load(self, source: Source, slices: slice | None = None, listing: "Listing" = "never") -> None:
         """Read an input that was not preloaded."""
         with self._timed("read"):
-            self._load(source, slices)
+            self._load(source, slices, listing)
 
     def release(self, source: Source) -> None:
         """Free an input's voxels, keeping what the report says of it."""
@@ -89,8 +94,8 @@ class Run:
         source.loaded = None
 
     def hide(self, text: str) -> str:
-        """Text for the report, without the paths of DICOM inputs."""
-        return report.hide(text, self._private_paths)
+        """Text for the report, without the paths of DICOM inputs or their patients' identifiers."""
+        return scrub(report.hide(text, self._private_paths), self._identifiers)
 
     def execute(self, body: Callable[["Run"], None]) -> int:
         try:
@@ -114,6 +119,7 @@ class Run:
                 if target.marker.labels and target.path != STREAM:
                     check_label_table(paths.beside(target.path, ".tsv"))
             map_threads(self._load, [each for each in self._sources if each.marker.preload and each.path])
+        check_fit(self._command, self._sources)
         with self._timed("compute"):
             try:
                 body(self)
@@ -136,7 +142,7 @@ class Run:
         yield
         self._seconds[phase] += time.perf_counter() - start - (sum(self._seconds.values()) - nested)
 
-    def _load(self, source: Source, slices: slice | None = None) -> None:
+    def _load(self, source: Source, slices: slice | None = None, listing: "Listing" = "never") -> None:
         from mvatools.io.files import load
 
         assert source.path is not None
@@ -145,18 +151,25 @@ class Run:
             pixel_size_mm=self.parameters.get("pixel_size"),
             slices=slices,
             frame=self.parameters.get("frame"),
+            listing=listing,
         )
         self._sized |= source.loaded.sized
-        if source.loaded.format == "DICOM":
-            self._private_paths.append(source.path)
+        self._read_files += source.loaded.files
+        if source.loaded.study:
+            self._private_paths += [source.path, paths.split_selector(source.path)[0]]
+            self._identifiers |= source.loaded.study.identifiers
 
     def _write(self) -> None:
         outputs: dict[str, Any] = {}
         with Staging() as staging:
             with self._timed("write"):
                 planned = self._planned_files()
-                written = [path for _, path, _ in planned if path != STREAM]
-                check_distinct([each.path for each in self._sources if each.path], written)
+                written = [path for _, path, _ in planned]
+                written += [each.path for key, each in self._targets.items() if key == "report"]
+                inputs = [each.path for each in self._sources if each.path] + self._read_files
+                paths.check_distinct(
+                    inputs, [path for path in written if path != STREAM and not is_device(path)]
+                )
                 for key, path, writer in planned:
                     outputs[key] = {"path": self.hide(path), "sha256": staging.add(path, writer)}
             if target := self._targets.get("report"):
@@ -187,8 +200,14 @@ class Run:
                     )
                 )
             elif not self._failure or self.parameters["keep_failed"]:
-                for path, writer in writers(target.path, target.content).items():
-                    planned.append((key if path == target.path else f"{key}_names", path, writer))
+                files = (
+                    target.content
+                    if isinstance(target.content, dict)
+                    else writers(target.path, target.content)
+                )
+                for path, writer in files.items():
+                    role = "" if path == target.path else "_sidecar" if path.endswith(".json") else "_names"
+                    planned.append((key + role, path, writer))
         return planned
 
     def _report(self, outputs: dict[str, Any]) -> dict[str, Any]:
@@ -201,7 +220,7 @@ class Run:
             "version": __version__,
             "argv": [self.hide(word) for word in self._argv],
             "status": "failed" if self._failure else "ok",
-            **({"error": self._failure} if self._failure else {}),
+            **({"error": self.hide(self._failure)} if self._failure else {}),
             "inputs": inputs,
             "outputs": outputs,
             "parameters": {
@@ -224,7 +243,7 @@ class Run:
             return self._described[source.key]
         if source.loaded is None:
             return {"path": self.hide(source.path), "sha256": file_sha256(source.path)}
-        named = {} if source.loaded.format == "DICOM" else {"path": self.hide(source.path)}
+        named = {} if source.loaded.study else {"path": self.hide(source.path)}
         return named | {"sha256": source.loaded.sha256(), **geometry(source.loaded.content)}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mvatools.core.allowance import check_memory
 from mvatools.core.errors import InputError
 
 Array = NDArray[Any]
@@ -27,6 +28,7 @@ def check_size(shape: Sequence[int], what: str) -> None:
         raise InputError(
             f"{what} would have {describe_shape(shape)} voxels, over the limit of {MAX_VOXELS:,}."
         )
+    check_memory(math.prod(map(int, shape)), what, beside_held=False)
 
 
 def describe_shape(shape: Sequence[int]) -> str:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mvatools.core.allowance import CGROUPS, MEMBERSHIP, cgroup_folders
 from mvatools.core.errors import InputError, check_range
 
 Item = TypeVar("Item")
@@ -56,18 +57,12 @@ def allowed_threads() -> int:
 _allowed_once = cache(allowed_threads)
 
 
-def cgroup_quotas(
-    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> Iterator[int]:
+def cgroup_quotas(root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> Iterator[int]:
     """Yield the CPU quota of this process's cgroup and of each one above it."""
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for folder in (group, *group.parents):
+    for folder in cgroup_folders(root, membership):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such controller, or no limit
-                text = " ".join((root / controllers / folder / file).read_text() for file in files)
-                quota, period = map(int, text.split())
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
                 if quota > 0:
                     yield math.ceil(quota / period)
 
@@ -100,3 +95,8 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
     for helper in helpers:
         helper.result()
     return results
+
+
+def together(*tasks: Callable[[], Any]) -> list[Any]:
+    """Run unlike tasks on the allowed threads, and return their results in order."""
+    return map_threads(lambda task: task(), tasks)

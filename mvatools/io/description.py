@@ -24,7 +24,8 @@ def geometry(content: object) -> dict[str, Any]:
     }
     if not grid.spacing_known:
         facts["spacing_known"] = False
-    if isinstance(content, Image) and (missing := np.count_nonzero(~np.isfinite(content.data))):
+    is_float = isinstance(content, Image) and content.data.dtype.kind == "f"
+    if is_float and (missing := np.count_nonzero(~np.isfinite(content.data))):  # type: ignore[union-attr]
         facts["non_finite_voxels"] = int(missing)
     return facts
 

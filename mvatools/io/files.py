@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from mvatools.core.image import Image
 from mvatools.core.labels import looks_like_labels
 from mvatools.core.options import Frame, MatrixFormat
 from mvatools.core.points import Points
-from mvatools.io import dicom, itk, matrices, nifti, paths, point_files, tables
+from mvatools.core.threads import map_threads
+from mvatools.io import itk, matrices, nifti, paths, point_files, tables
 from mvatools.io.description import describe
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
@@ -26,35 +28,62 @@ from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
+if TYPE_CHECKING:
+    from mvatools.io.dicom.series import Study
+
 Content = Image | Points | Linear | Warp | Chain | TextMatrix
 PathLike = str | os.PathLike[str]
+# When a DICOM input is only scanned, leaving its pixels unread: never, if it holds several series, or always.
+Listing = Literal["never", "several", "always"]
 
-_NOT_READ_YET = {
-    "MINC": (".mnc", ".mnc.gz"),
-    "BrainWeb raw": (".rawb", ".raws", ".rawb.gz", ".raws.gz"),
-    "NRRD": (".nrrd", ".nhdr"),
-    "MetaImage": (".mha", ".mhd"),
-    "MGZ": (".mgz", ".mgh"),
-    "Analyze": (".hdr", ".img", ".img.gz"),
+_RAW = (".rawb", ".raws")
+# By suffix: the format's name, and its module, which is imported when it is needed.
+_ONE_FILE = {".mnc": ("MINC", "minc"), ".mgz": ("MGZ", "mgh"), ".mgh": ("MGZ", "mgh")}
+_WITH_COMPANIONS = {
+    **dict.fromkeys([".nrrd", ".nhdr"], ("NRRD", "nrrd")),
+    **dict.fromkeys([".mha", ".mhd"], ("MetaImage", "metaimage")),
+    **dict.fromkeys([".hdr", ".img"], ("Analyze", "pairs")),
+}
+_NOT_READ = {
+    ".par": "Philips PAR/REC; convert it with dcm2niix",
+    ".rec": "Philips PAR/REC; convert it with dcm2niix",
+    ".head": "AFNI's format; convert it with 3dAFNItoNIFTI",
+    ".brik": "AFNI's format; convert it with 3dAFNItoNIFTI",
+    ".mif": "MRtrix's format; convert it with mrconvert",
+    ".raw": "raw data; give its .mhd or .nhdr header, or name it .rawb (bytes) or .raws (shorts)",
+    **dict.fromkeys([".jpg", ".jpeg"], "a JPEG picture; save it as PNG"),
+    **dict.fromkeys([".zip", ".tar", ".tgz", ".7z", ".dcm"], "an archive; unpack it first"),
 }
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """What a file held. `piped` keeps the bytes of a stream, which cannot be read twice."""
+    """What a path held. `piped` keeps the bytes of a stream, which cannot be read twice."""
 
-    content: Content
+    content: "Content | Study"
     path: str
     format: str
     piped: bytes | None = None
     sized: bool = False  # it took the pixel size that was offered
+    parts: tuple[Path, ...] = ()  # the files that were read, if the path is not the only one
+    study: "Study | None" = None
 
     def sha256(self) -> str:
-        """For DICOM, a hash of the files' sorted hashes, so that their names do not matter."""
-        if self.format == "DICOM":
-            digests = sorted(file_sha256(file) for file in dicom.files(Path(self.path)))
-            return hashlib.sha256("".join(digests).encode()).hexdigest()
-        return file_sha256(self.path) if self.piped is None else hashlib.sha256(self.piped).hexdigest()
+        """For several files, a hash of their sorted hashes, so that their names do not matter."""
+        if self.study or len(self.parts) > 1:
+            return hashlib.sha256("".join(sorted(map_threads(file_sha256, self.parts))).encode()).hexdigest()
+        if self.piped is not None:
+            return hashlib.sha256(self.piped).hexdigest()
+        return file_sha256(self.parts[0] if self.parts else self.path)
+
+    @property
+    def files(self) -> list[str]:
+        return [self.path, *map(str, self.parts)]
+
+    def facts(self) -> dict[str, Any]:
+        if self.study is self.content and self.study:
+            return {"format": self.format, "kind": "list of series", "series": self.study.summaries()}
+        return describe(self.content, self.format)
 
     @property
     def is_image(self) -> bool:
@@ -76,7 +105,7 @@ class Loaded:
         self, kind: MatrixFormat | None = None, fixed: Grid | None = None, moving: Grid | None = None
     ) -> Linear | Warp | Chain:
         """The arguments say what a plain text matrix means."""
-        if isinstance(self.content, Image | Points):
+        if not isinstance(self.content, Linear | Warp | Chain | TextMatrix):
             raise InputError(
                 f"{self.path} holds {self._kind}, where a transform is needed: an ITK .tfm, .mat or .h5, "
                 "or a displacement field of shape (X, Y, Z, 1, 3) with the vector intent."
@@ -107,8 +136,8 @@ def reading(name: object) -> Iterator[None]:
     except Exception as error:  # parsers raise almost anything on damaged input
         if isinstance(error, OSError) and error.errno and error.filename:
             raise InputError(f"Cannot read {name}: {error.strerror}.") from error
-        detail = str(error).partition("\n")[0][:120]
-        raise InputError(f"Cannot read {name}: it is truncated or damaged ({detail}).") from error
+        # A parser's message may quote the header, which may name the patient.
+        raise InputError(f"Cannot read {name}: it is truncated or damaged. Copy it again.") from error
 
 
 def load(
@@ -117,12 +146,13 @@ def load(
     pixel_size_mm: float | None = None,
     slices: slice | None = None,
     frame: Frame | None = None,
+    listing: Listing = "never",
 ) -> Loaded:
     """Read whatever a path holds. '-' is NIfTI on standard input."""
     check_positive("--pixel-size", pixel_size_mm)
     name = os.fspath(path)
-    with reading("standard input" if name == STREAM else name):
-        loaded = _load(name, slices, frame)
+    with reading("standard input" if name == STREAM else name), np.errstate(all="ignore"):
+        loaded = _load(name, slices, frame, listing)
         if not isinstance(image := loaded.content, Image):
             return loaded
         if slices is not None and loaded.format != "DXchange":
@@ -134,8 +164,10 @@ def load(
     return replace(loaded, content=image)
 
 
-def _load(name: str, slices: slice | None, frame: Frame | None) -> Loaded:
-    path, suffix = Path(name), paths.suffix(name)
+def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing) -> Loaded:
+    plain, selector = paths.split_selector(name)
+    path, suffix = Path(plain), paths.suffix(plain)
+    bare = suffix.removesuffix(".gz")
     if name == STREAM or path.is_fifo():
         if name == STREAM and sys.stdin.isatty():
             raise InputError("it is a terminal; pipe a NIfTI image in, or name a file.")
@@ -144,9 +176,26 @@ def _load(name: str, slices: slice | None, frame: Frame | None) -> Loaded:
             raise InputError("it is empty. Did the command before this one fail?")
         return Loaded(nifti.read(io.BytesIO(piped), "The piped image"), name, "NIfTI", piped)
     if path.is_dir():
-        return Loaded(dicom.read(path), name, "DICOM")
+        return _load_dicom(name, listing) or _load_stack(name)
     if path.stat().st_size == 0:
         raise InputError("the file is empty.")
+    if bare in _RAW:
+        from mvatools.io import brainweb
+
+        return Loaded(brainweb.read(path, selector), name, "BrainWeb raw", parts=(path,))
+    with path.open("rb") as stream:
+        is_dicom = stream.read(132)[128:] == b"DICM" and suffix not in paths.NIFTI + paths.RASTER
+    if is_dicom or suffix in paths.DICOM or selector is not None:  # scanners name files .img, .1 or anything
+        if loaded := _load_dicom(name, listing):
+            return loaded
+        raise InputError("it holds no DICOM image." + " Only DICOM and raw files take '::'." * bool(selector))
+    if bare in _ONE_FILE:
+        kind, module = _ONE_FILE[bare]
+        return Loaded(import_module(f"mvatools.io.{module}").read(path), name, kind)
+    if bare in _WITH_COMPANIONS:
+        kind, module = _WITH_COMPANIONS[bare]
+        content, parts = import_module(f"mvatools.io.{module}").read(path)
+        return Loaded(content, name, "NIfTI" if content.grid.stored else kind, parts=tuple(parts))
     if suffix in paths.NIFTI:
         with path.open("rb") as stream:
             return Loaded(nifti.read(stream, name), name, "NIfTI")
@@ -166,12 +215,34 @@ def _load(name: str, slices: slice | None, frame: Frame | None) -> Loaded:
         return (
             Loaded(matrix, name, "text matrix") if matrix else Loaded(itk.read(path), name, "ITK transform")
         )
-    if dicom.is_dicom_file(path):
-        return Loaded(dicom.read(path), name, "DICOM")
-    for kind, suffixes in _NOT_READ_YET.items():
-        if suffix in suffixes:
-            raise InputError(f"mva does not read {kind} files yet; convert it to NIfTI.")
-    raise InputError("it is not NIfTI, DICOM, DXchange HDF5, PNG, TIFF, a transform or a point file.")
+    if bare in _NOT_READ:
+        raise InputError(f"it is {_NOT_READ[bare]}.")
+    if loaded := _load_dicom(name, listing):
+        return loaded
+    raise InputError(
+        "it is not NIfTI, DICOM, MINC, BrainWeb raw, NRRD, MetaImage, MGZ, Analyze, DXchange HDF5, PNG, "
+        "TIFF, a transform or a point file."
+    )
+
+
+def _load_dicom(name: str, listing: Listing) -> Loaded | None:
+    from mvatools.io.dicom import series, volumes
+
+    path, selector = paths.split_selector(name)
+    if (study := series.scan(Path(path))) is None:
+        return None
+    study = study.only(selector).scans() if listing == "always" else study.only(selector)
+    is_listed = listing == "always" or (listing == "several" and len(study.series) > 1)
+    parts = tuple(dict.fromkeys(file for each in study.series for file in each.files))
+    return Loaded(study if is_listed else volumes.read(study), name, "DICOM", parts=parts, study=study)
+
+
+def _load_stack(name: str) -> Loaded:
+    from mvatools.io import raster
+
+    if not os.path.isdir(name) or not (files := raster.numbered_files(Path(name))):
+        raise InputError("it holds no DICOM image, nor a stack of TIFF or PNG slices.")
+    return Loaded(raster.read_stack(files), name, "stack of pictures", parts=tuple(files))
 
 
 def _take_slices(image: Image, slices: slice) -> Image:
@@ -207,12 +278,21 @@ def _with_names_from_table(image: Image, table: Path) -> Image:
     return image if found is None else replace(image, labels=found[1])
 
 
-def read(path: PathLike, *, pixel_size_mm: float | None = None, slices: slice | None = None) -> Image:
-    """Read NIfTI, a DICOM folder or file, DXchange HDF5, PNG or TIFF.
+def read(
+    path: PathLike,
+    *,
+    series: str | int | None = None,
+    pixel_size_mm: float | None = None,
+    slices: slice | None = None,
+) -> Image:
+    """Read an image in any format that docs/formats.md lists.
 
-    `pixel_size_mm` is for files that state none. `slices` picks a range along the third axis.
+    `series`, or FOLDER::ID, picks one DICOM series of several. `pixel_size_mm` is for files that state
+    none. `slices` picks a range along the third axis.
     """
-    return load(path, pixel_size_mm=pixel_size_mm, slices=slices).image()
+    return load(
+        paths.with_series(os.fspath(path), series), pixel_size_mm=pixel_size_mm, slices=slices
+    ).image()
 
 
 def read_transform(
@@ -237,6 +317,5 @@ def read_angles(path: PathLike) -> Array:
 
 
 def info(path: PathLike) -> dict[str, Any]:
-    """Describe a file: its format, geometry and range of values."""
-    loaded = load(path)
-    return describe(loaded.content, loaded.format)
+    """Describe a file: its format, geometry and range of values. Several DICOM series are listed."""
+    return load(path, listing="several").facts()

@@ -1,24 +1,21 @@
-"""NIfTI images and displacement fields. nibabel handles the header, and isal the gzip."""
+"""NIfTI images and displacement fields. nibabel handles the header, and `gzipped` the compression."""
 
 import io
 import logging
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 import nibabel
 import numpy as np
-from isal import igzip, igzip_threaded
 
 from mvatools.core.errors import InputError
-from mvatools.core.grid import Array, Grid, check_size, describe_shape
+from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
-from mvatools.core.threads import thread_count
-from mvatools.io import extension
+from mvatools.io import extension, gzipped, voxels
 from mvatools.io.nifti_geometry import read_grid, write_grid
+from mvatools.io.remarks import muted
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
@@ -26,55 +23,54 @@ _LABEL_INTENT, _RAS_VECTOR_INTENT, _VECTOR_INTENT = 1002, 1006, 1007
 _TENSOR_INTENT = 1005
 _TIME_UNITS = {8: "sec", 16: "msec", 24: "usec"}
 _HEADER_OF_MAGIC = {(344, b"n+1\0"): nibabel.Nifti1Header, (4, b"n+2\0"): nibabel.Nifti2Header}
-_BLOCK = 1 << 22
+MAX_HEADER_BYTES = 2**26
 
 # nibabel logs the header fields that it repairs, such as a qfac of 0, straight to standard error.
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
-def _load(stream: BinaryIO) -> tuple[Any, Array]:
-    is_gzip = stream.read(2) == b"\x1f\x8b"
-    stream.seek(0)
-    source: Any = igzip.IGzipFile(fileobj=stream, mode="rb") if is_gzip else stream
-    opening = source.read(352)
+def read(stream: BinaryIO, name: str) -> Image | Warp:
+    """An image, or a warp if the file is marked as one. `name` is how warnings speak of it."""
+    source = voxels.unzipped(stream)
+    opening = source.read(544)
     kinds = [kind for (at, magic), kind in _HEADER_OF_MAGIC.items() if opening[at : at + 4] == magic]
     if not kinds:
         raise InputError("it has no NIfTI header. It is cut short, or it is another kind of file.")
-    source.seek(0)
-    header = kinds[0].from_fileobj(source)
-    shape, dtype = header.get_data_shape(), header.get_data_dtype()
-    check_size(shape, "it")
+    fixed = kinds[0](opening[: kinds[0].sizeof_hdr])
+    offset = max(fixed.get_data_offset(), fixed.single_vox_offset)
+    if offset > MAX_HEADER_BYTES:
+        raise InputError(f"its header claims to be over the limit of {MAX_HEADER_BYTES >> 20} MB.")
+    header = parse_header(kinds[0], opening + source.read(max(offset - len(opening), 0)))
+    return interpret(header, read_values(stream, header, offset), name)
+
+
+def parse_header(kind: Any, content: bytes) -> Any:
+    with muted("nibabel|pydicom"):
+        return kind.from_fileobj(io.BytesIO(content))
+
+
+def read_values(stream: BinaryIO, header: Any, offset: int) -> Array:
+    """The scaled voxels that a NIfTI or Analyze header describes."""
+    dtype = header.get_data_dtype()
     if dtype.kind not in "iuf":
         raise InputError(f"its voxels are {header.get_value_label('datatype')}; give real, single values.")
-    source.seek(max(header.get_data_offset(), header.single_vox_offset))
-    raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
-    filled = 0
-    while filled < raw.size and (count := source.readinto(raw[filled : filled + _BLOCK])):
-        filled += count
-    if filled < raw.size:
-        raise InputError(f"it is truncated: {filled:,} of {raw.size:,} bytes of voxels. Copy it again.")
-    source.read(1)  # reaching the end is what checks a gzip stream's checksum
-    data = raw.view(dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape, order="F")
+    data = voxels.read_at(stream, offset, header.get_data_shape(), dtype)
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept or 0) != (1, 0):
         data = (data * np.float64(slope) + (intercept or 0)).astype(
             np.float64 if dtype == "f8" else np.float32
         )
-    return header, data
+    return data
 
 
-def read(stream: BinaryIO, name: str) -> Image | Warp:
-    """An image, or a warp if the file is marked as one. `name` is how warnings speak of it."""
-    header, data = _load(stream)
+def interpret(header: Any, data: Array, name: str) -> Image | Warp:
     facts, intent = extension.find(header), int(header["intent_code"])
     if data.ndim == 5 and data.shape[3] == 1 and intent in (_VECTOR_INTENT, _RAS_VECTOR_INTENT):
         return _as_warp(header, data[:, :, :, 0], facts, name)
     if intent == _TENSOR_INTENT:
         raise InputError("it holds tensors, which mva cannot reorient yet.")
-    volumes = [size for size in data.shape[3:] if size > 1]
-    if data.ndim < 2 or len(volumes) > 1:
-        raise InputError(f"it has shape {describe_shape(data.shape)}; mva reads 2D, 3D and 4D images.")
-    data = data.reshape(*data.shape[:3], *volumes, order="F")
+    data = voxels.without_singletons(data)
+    volumes = list(data.shape[3:])
     grid = replace(read_grid(header, data.shape[:3], name), spacing_known=facts.get("spacing_known", True))
     names = tuple(map(str, facts.get("volume_names", ())))
     image = Image(
@@ -123,8 +119,7 @@ def write_image(stream: BinaryIO, image: Image, *, compress: bool) -> None:
         header["xyzt_units"] |= codes.get(image.volume_unit, 0)
         facts["volume_unit"] = None if image.volume_unit in codes else image.volume_unit
     extension.attach(header, facts)
-    with _opened(stream, header, compress) as sink:
-        sink.write(data.ravel(order="F").view(np.uint8).data)
+    _store(stream, header, [voxels.as_bytes(data)], 1, data.nbytes, compress)
 
 
 def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
@@ -135,9 +130,10 @@ def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
     extension.attach(
         header, {"linear_start": warp.start.matrix.tolist(), "velocity": warp.is_velocity or None}
     )
-    with _opened(stream, header, compress) as sink:
-        for component, sign in zip(warp.displacement.T, signs):
-            sink.write((component * np.float32(sign)).ravel().view(np.uint8).data)
+    parts = (
+        voxels.as_bytes(warp.displacement[..., axis] * np.float32(sign)) for axis, sign in enumerate(signs)
+    )
+    _store(stream, header, parts, len(signs), 4 * warp.grid.size, compress)
 
 
 def _header(shape: tuple[int, ...], dtype: np.dtype[Any], grid: Grid) -> Any:
@@ -149,16 +145,14 @@ def _header(shape: tuple[int, ...], dtype: np.dtype[Any], grid: Grid) -> Any:
     return header
 
 
-@contextmanager
-def _opened(stream: BinaryIO, header: Any, compress: bool) -> Iterator[Any]:
-    """A stream that is ready for the voxels."""
+def _store(
+    stream: BinaryIO, header: Any, parts: Iterable[Array], count: int, part_bytes: int, compress: bool
+) -> None:
     opening = io.BytesIO()
     header.write_to(opening)
     padded = opening.getvalue().ljust(header.get_data_offset(), b"\0")
-    if not compress:
+    if compress:
+        gzipped.write(stream, padded, parts, count, part_bytes)
+    else:
         stream.write(padded)
-        yield stream
-        return
-    with igzip_threaded.open(stream, "wb", compresslevel=1, threads=thread_count()) as sink:
-        sink.write(padded)
-        yield sink
+        stream.writelines(part.data for part in parts)

@@ -9,7 +9,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.messages import warn
-from mvatools.io.conventions import unplaced_grid
+from mvatools.io.conventions import unit_normal, unplaced_grid, warn_unplaced
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metre, micron; anything else is read as millimetres
 _FORM_FIELDS = [
@@ -37,8 +37,7 @@ def read_grid(header: Any, shape: tuple[int, ...], name: str) -> Grid:
     if header["sform_code"] > 0:
         affine = to_mm @ header.get_sform()
         if (*shape, 1)[2] == 1 and not affine[:3, 2].any():  # 2D writers may leave the third axis empty
-            normal = np.cross(affine[:3, 0], affine[:3, 1])
-            affine[:3, 2] = normal / max(float(np.linalg.norm(normal)), 1e-30)
+            affine[:3, 2] = unit_normal(affine[:3, 0], affine[:3, 1])
         grid = Grid(shape, affine)
         if header["qform_code"] > 0 and (gap := _gap_to_qform(grid, header, to_mm)) > _FORMS_AGREE_MM:
             warn(
@@ -48,7 +47,7 @@ def read_grid(header: Any, shape: tuple[int, ...], name: str) -> Grid:
     elif header["qform_code"] > 0:
         grid = Grid(shape, to_mm @ header.get_qform())
     else:
-        warn(f"{name}: its orientation is unknown (no qform or sform), so left and right may be swapped.")
+        warn_unplaced(name, "no qform or sform")
         grid = unplaced_grid(shape, header["pixdim"][1:4] * to_mm[0, 0])
     fields = {field: np.array(header[field]) for field in _FORM_FIELDS}
     return replace(grid, stored=StoredForms(grid.affine, fields, np.array(header["pixdim"][:4]), unit))

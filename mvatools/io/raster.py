@@ -1,5 +1,7 @@
-"""PNG and TIFF. Axis 0 is the column and axis 1 the row; the pages of a TIFF are slices."""
+"""PNG and TIFF. Axis 0 is the column and axis 1 the row; pages, or a folder's files, are slices."""
 
+import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,17 +13,89 @@ from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, check_size
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
+from mvatools.io import paths, voxels
 from mvatools.io.conventions import unplaced_grid
+from mvatools.io.remarks import muted
 
 _STORABLE = {"PNG": (np.uint8, np.uint16), "TIFF": (np.uint8, np.uint16, np.int32, np.float32)}
+_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(
+    ["um", "\N{MICRO SIGN}m", "\\u00B5m", "micron", "microns"], 1e-3
+)
+_DAMAGE = "(Possibly )?corrupt|Truncated|Tag data"  # Pillow would go on, without the later pages
+_DESCRIPTION, _RESOLUTIONS = 270, (282, 283)
 
 
 def read(path: Path) -> Image:
-    with PIL.Image.open(path, formats=list(_STORABLE)) as picture:
-        check_size((*picture.size, getattr(picture, "n_frames", 1)), "it")
-        pages = [_grey_levels(page, path) for page in ImageSequence.Iterator(picture)]
-    data = (pages[0] if len(pages) == 1 else np.stack(pages)).T
+    with muted("PIL", fatal=_DAMAGE), PIL.Image.open(path, formats=list(_STORABLE)) as picture:
+        count = getattr(picture, "n_frames", 1)
+        check_size((*picture.size, count), "it")
+        volumes, spacing = _stated_layout(getattr(picture, "tag_v2", {}), count)
+        data = _stacked((_grey_levels(page, path) for page in ImageSequence.Iterator(picture)), count)
+    if volumes > 1:
+        data = data.reshape(*data.shape[:2], -1, volumes, order="F")
+    elif count == 1:
+        data = data[..., 0]
+    return Image(data, unplaced_grid(data.shape[:3], spacing))
+
+
+def numbered_files(folder: Path) -> list[Path]:
+    """A folder's pictures in order, if they are named alike apart from a number."""
+    found = [
+        file for file in folder.iterdir() if paths.suffix(file.name) in paths.RASTER and file.name[0] != "."
+    ]
+    parts = [re.fullmatch(r"(.*?)(\d+)(\D*)", file.name) for file in found]
+    if len({part and (part[1], part[3]) for part in parts}) > 1 or None in parts:
+        raise InputError("its pictures are not one numbered stack; keep the slices in a folder of their own.")
+    numbered = sorted((int(part[2]), file) for part, file in zip(parts, found) if part)
+    for (before, _), (after, _) in pairwise(numbered):
+        if after != before + 1:
+            raise InputError(f"slices are missing or repeated: number {after} follows {before}.")
+    return [file for _, file in numbered]
+
+
+def read_stack(files: list[Path]) -> Image:
+    data = _stacked((read(file).data.T for file in files), len(files))
     return Image(data, unplaced_grid(data.shape))
+
+
+def _stacked(pages: Any, count: int) -> Array:
+    for number, page in enumerate(pages):
+        if number == 0:
+            data = voxels.allocate((*page.shape[::-1], count), page.dtype)
+        if page.ndim != 2 or (page.shape[::-1], page.dtype) != (data.shape[:2], data.dtype):
+            raise InputError(f"its slice {number + 1} is not one plane of the first one's size and type.")
+        data[..., number] = page.T
+    return data
+
+
+def _stated_layout(tags: Any, pages: int) -> tuple[int, list[float] | None]:
+    """The number of time points, and the voxel size, where ImageJ or OME-XML describes the pages."""
+    text = str(tags.get(_DESCRIPTION, ""))
+    sizes, unit = [], ""
+    if text.startswith("ImageJ"):
+        said = dict(re.findall(r"(\w+)=(.*)", text))
+        channels, times, slices = (int(said.get(key, 1)) for key in ("channels", "frames", "slices"))
+        if int(said.get("images", pages)) != pages:
+            raise InputError("it lists fewer pages than ImageJ stored; save it as an image sequence or NRRD.")
+        if all(tags.get(each) for each in _RESOLUTIONS) and (slices == 1 or "unit" in said):
+            sizes = [*(1 / float(tags[each]) for each in _RESOLUTIONS), float(said.get("spacing", 1))]
+            unit = said.get("unit", "")
+    elif pixels := re.search(r"<(?:\w+:)?Pixels\s[^>]*", text):
+        said = dict(re.findall(r'(\w+)="([^"]*)"', pixels[0]))
+        times, slices = int(said.get("SizeT", 1)), int(said.get("SizeZ", 1))
+        channels = -(-pages // (times * slices))
+        order = said.get("DimensionOrder", "ZT")
+        if min(times, slices) > 1 and order.find("T") < order.find("Z"):
+            raise InputError("its pages run through time before depth; save it in the order XYZCT.")
+        if all(f"PhysicalSize{axis}" in said for axis in "XYZ"[: 2 + (slices > 1)]):
+            sizes = [float(said.get(f"PhysicalSize{axis}", said["PhysicalSizeX"])) for axis in "XYZ"]
+            unit = said.get("PhysicalSizeXUnit", "um")
+    else:
+        return 1, None
+    if channels > 1:
+        raise InputError(f"its pages are {channels} channels; save one channel on its own.")
+    spacing = [size * _MM_PER_UNIT[unit] for size in sizes] if unit in _MM_PER_UNIT else None
+    return times if slices > 1 else 1, spacing
 
 
 def _grey_levels(page: Any, path: Path) -> Array:

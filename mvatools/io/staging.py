@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mvatools.core.errors import InputError
+from mvatools.core.threads import together
 from mvatools.io.paths import STREAM
 
 Writer = Callable[[BinaryIO], object]
@@ -74,10 +75,12 @@ class Staging(ExitStack):
             self.callback(_close, stream)
             writer(stream)
             stream.flush()
-            os.fsync(stream.fileno())
             self._publishers[path] = lambda: _rename(stream, hidden, target)
             stream.seek(0)
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+            _, digest = together(
+                lambda: os.fsync(stream.fileno()), lambda: hashlib.file_digest(stream, "sha256")
+            )
+            return str(digest.hexdigest())
 
     def publish(self, last: str | None = None) -> None:
         for path in sorted(self._publishers, key=lambda each: each == last):

@@ -1,6 +1,8 @@
 """Writing by path: picks the format, and the files that go with it."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,11 @@ from mvatools.core.errors import InputError
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values
 from mvatools.core.layout import reorient
+from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.io import itk, matrices, nifti, paths, point_files, tables
-from mvatools.io.files import Content, PathLike, read, reading
+from mvatools.io.files import Content, Loaded, PathLike, load, reading
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
 from mvatools.io.staging import Staging, Writer, check_writable, is_device
@@ -95,15 +98,63 @@ def write(
             content, format, *(each.grid if each else None for each in (fixed, moving))
         )
     check_writable(name)
+    _publish(writers(name, stored))
+
+
+def _publish(files: dict[str, Writer]) -> None:
     with Staging() as staging:
-        for each, writer in writers(name, stored).items():
+        for each, writer in files.items():
             staging.add(each, writer)
         staging.publish()
 
 
-def convert(source: PathLike, target: PathLike, *, orient: str | None = None) -> None:
-    """Store an image in another format or axis order, keeping its values."""
-    if paths.same_file(os.fspath(source), os.fspath(target)):
-        raise InputError(f"{target} is also the input; name another output.")
-    image = read(source)
-    write(target, image if orient is None else reorient(image, orient))
+def conversion(path: str, image: Image, source: Loaded, like: Loaded | None) -> dict[str, Writer]:
+    """The files that `convert` writes: with a BIDS sidecar from DICOM, or a SEG on the series `like`."""
+    suffix = paths.suffix(path)
+    if like is not None:
+        from mvatools.io.dicom.seg_export import segmentation
+
+        if like.study is None:
+            raise InputError(
+                f"--like takes the DICOM series that was segmented, and {like.path} is not DICOM."
+            )
+        dataset = segmentation(image, like.study)
+        return {path: lambda stream: dataset.save_as(stream, enforce_file_format=True)}
+    files = writers(path, image)
+    if source.study is None or suffix not in paths.NIFTI or source.study.one().modality == "SEG":
+        return files
+    from mvatools.io.dicom.sidecar import fields
+
+    if os.path.exists(sidecar := paths.beside(path, ".json")) and not _is_our_sidecar(sidecar):
+        warn(f"{sidecar} was not written by mva, so it was left as it is, and no sidecar was written.")
+        return files
+    text = json.dumps(fields(source.study, image.grid), indent=2) + "\n"
+    return {sidecar: lambda stream: stream.write(text.encode()), **files}
+
+
+def _is_our_sidecar(path: str) -> bool:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return bool(json.loads("".join(tables.lines(Path(path))))["ConversionSoftware"] == "mva")
+    return False
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    series: str | int | None = None,
+    orient: str | None = None,
+    like: PathLike | None = None,
+) -> None:
+    """Store an image in another format or axis order, keeping its values.
+
+    DICOM also gets a BIDS sidecar. Labels become DICOM SEG with a .dcm target and the series `like`.
+    """
+    paths.check_seg_target(name := os.fspath(target), like is not None)
+    check_writable(name)
+    loaded = load(paths.with_series(os.fspath(source), series))
+    scan = None if like is None else load(like, listing="always")
+    image = loaded.image() if orient is None else reorient(loaded.image(), orient)
+    files = conversion(name, image, loaded, scan)
+    paths.check_distinct([file for each in (loaded, scan) if each for file in each.files], list(files))
+    _publish(files)

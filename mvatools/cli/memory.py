@@ -1,0 +1,29 @@
+"""Saying before the work starts that a command will not fit in memory."""
+
+from mvatools.cli.arguments import Source
+from mvatools.core.allowance import check_memory, shortfall
+from mvatools.core.messages import warn
+
+# Bytes for each voxel of the first input, on top of the inputs. The first figure is the least, for a small
+# object in an empty field, and refuses; the second is usual for a head, and warns.
+BYTES_PER_VOXEL = {
+    "chanvese": (1, 45),
+    "demons": (16, 85),
+    "denoise": (4, 35),
+    "em-segment": (1, 20),
+    "fbp": (0, 15),
+    "ffd": (16, 85),
+    "fluid": (16, 85),
+    "rigid": (4, 22),
+    "tumour": (4, 20),
+}
+
+
+def check_fit(command: str, sources: list[Source]) -> None:
+    first = sources[0].loaded if sources else None
+    if first is None or not first.is_image or command not in BYTES_PER_VOXEL:
+        return
+    least, usual = (each * first.image().grid.size for each in BYTES_PER_VOXEL[command])
+    check_memory(least, "This job")
+    if problem := shortfall(usual):
+        warn(f"A job of this size usually needs about {problem}.")

@@ -1,0 +1,280 @@
+"""Scanning a folder's headers, and sorting its frames into series. No pixels are read."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvatools.core.errors import InputError
+from mvatools.core.messages import track, warn
+from mvatools.io import paths
+from mvatools.io.dicom import placement
+from mvatools.io.dicom.frames import MAX_FRAMES, Frame, frames_of, stored_file
+from mvatools.io.dicom.tags import DAMAGED, Bounded, Tags, blaming, identifiers, parse, quietly, read_dataset
+from mvatools.io.identifiers import scrub
+
+MAX_FILES = 100_000
+_SAME_COSINES, _SAME_PITCH = 1e-3, 1e-4
+_TOMOGRAPHIC = ("CT", "MR", "PT")
+_IMAGE_CLASSES = ("Image Storage", "Segmentation Storage", "Parametric Map")
+_MOST_LISTED = 8
+
+
+@dataclass(eq=False)
+class Series:
+    """Frames that make one image. `problem` says why they cannot be read."""
+
+    uid: str
+    number: int
+    modality: str
+    description: str
+    frames: list[Frame] = field(default_factory=list)
+    problem: str | None = None
+    id: str = ""
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(frame.file.path for frame in self.frames))
+
+    @cached_property
+    def tags(self) -> Tags:
+        """Those of its first frame."""
+        first = min(self.frames, key=lambda frame: frame.order)
+        tags = Tags(read_dataset(first.file.path)).shared()
+        groups = tags.dataset.get("PerFrameFunctionalGroupsSequence")
+        return Tags(groups[first.index], tags) if groups else tags
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The series at or under a path, and the words that must not be repeated."""
+
+    series: list[Series]
+    identifiers: frozenset[str]
+
+    def only(self, wanted: str | None) -> "Study":
+        """The series with this ID, number or UID."""
+        chosen = [each for each in self.series if wanted in (None, each.id)]
+        chosen = chosen or [each for each in self.series if wanted in (str(each.number), each.uid)]
+        if not chosen or wanted == "":
+            raise InputError(f"it has no such series. It holds {self._listed}.")
+        return Study(chosen, self.identifiers | {each.uid for each in chosen})
+
+    def scans(self) -> "Study":
+        """Without the segmentations that were saved among them."""
+        return Study(
+            [each for each in self.series if each.modality != "SEG"] or self.series, self.identifiers
+        )
+
+    def one(self) -> Series:
+        if len(self.series) > 1:
+            raise InputError(
+                f"it holds {self._listed}. Choose one with FOLDER::{self.series[0].id}, or --series "
+                "in convert; 'mva info FOLDER' describes them."
+            )
+        if self.series[0].problem:
+            raise InputError(self.series[0].problem)
+        return self.series[0]
+
+    @property
+    def _listed(self) -> str:
+        named = [
+            f"{each.id}: {each.modality}, {len(each.files)} files" for each in self.series[:_MOST_LISTED]
+        ]
+        return f"{len(self.series)} series ({'; '.join(named + ['...'] * (len(self.series) > _MOST_LISTED))})"
+
+    def summaries(self) -> list[dict[str, Any]]:
+        return [_summary(each) for each in self.series]
+
+
+def _summary(series: Series) -> dict[str, Any]:
+    facts: dict[str, Any] = {"id": series.id, "modality": series.modality, "files": len(series.files)}
+    if series.problem:
+        return facts | {"problem": series.problem}
+    try:
+        placed = placement.place(series.frames, sparse=series.modality == "SEG")
+    except InputError as error:
+        return facts | {"problem": str(error)}
+    volumes = [len(placed.volumes)] * (len(placed.volumes) > 1 and series.modality != "SEG")
+    return facts | {
+        "shape": [*placed.grid.shape, *volumes],
+        "spacing_mm": placed.grid.spacing_mm.round(4).tolist(),
+        "orientation": placed.grid.orientation,
+        "echo_ms": series.frames[0].echo_ms or None,
+    }
+
+
+def _files(path: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"a folder in it cannot be opened: {error.strerror}.")
+
+    if not path.is_dir():
+        yield path
+        return
+    count = 0
+    for folder, folders, names in os.walk(path, onerror=refuse):
+        folders.sort()
+        if (count := count + len(names)) > MAX_FILES:
+            raise InputError(f"it holds over {MAX_FILES:,} files; give the folder of one series.")
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("._"))
+
+
+def _is_dicom(file: Path, stream: Bounded) -> bool:
+    """A file that is named like DICOM counts, so that damage is noticed. Old files have no preamble."""
+    opening = stream.read(132)
+    stream.seek(0)
+    is_bare = opening[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and min(opening[2:4], default=1) == 0
+    return opening[128:] == b"DICM" or is_bare or paths.suffix(file.name) in paths.DICOM
+
+
+def scan(path: Path) -> Study | None:
+    """None if nothing there is a DICOM image."""
+    found: dict[Hashable, Series] = {}
+    private: set[str] = set()
+    empty = total = 0
+    with quietly():
+        for file in track([file for file in _files(path) if file.is_file() or not file.exists()], "Scanning"):
+            with blaming(file), Bounded(file) as stream:
+                if _is_dicom(file, stream):
+                    total += _add(file, stream, found, private)
+                empty += not stream.size
+            if total > MAX_FRAMES:
+                raise InputError(f"it holds over {MAX_FRAMES:,} frames; give the folder of one series.")
+    if not found:
+        return None
+    if empty:
+        warn(f"The DICOM folder holds {empty} empty files. If a copy failed, slices at the ends are missing.")
+    series = [part for each in found.values() for part in _split(each)]
+    series.sort(key=lambda each: (each.number, each.uid))
+    sharing, seen = Counter(each.number for each in series), Counter[int]()
+    for each in series:
+        seen[each.number] += 1
+        each.id = f"{each.number}.{seen[each.number]}" if sharing[each.number] > 1 else str(each.number)
+        each.description = scrub(each.description, private)
+    return Study(series, frozenset(private))
+
+
+def _add(file: Path, stream: Bounded, found: dict[Hashable, Series], private: set[str]) -> int:
+    """File a file's frames under their series, and count them. Its faults spoil that series alone."""
+    tags = Tags(dataset := parse(stream))
+    if not tags.values("Rows"):
+        kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+        is_stray = not kind and dataset.preamble is None and paths.suffix(file.name) not in paths.DICOM
+        is_image = not kind or any(name in kind.name for name in _IMAGE_CLASSES)
+        if is_stray or (not is_image and len(dataset) > 1):
+            return 0
+        if not tags.values("InstanceNumber"):  # cut before this, its series cannot be told
+            raise InputError(DAMAGED)
+    if "Spectroscopy" in getattr(dataset.get("SOPClassUID"), "name", ""):
+        return 0
+    key = tags.text("SeriesInstanceUID"), int(tags.number("SeriesNumber"))
+    if key not in found:
+        private |= identifiers(dataset)
+        modality = tags.text("Modality")
+        modality = modality if modality.isalpha() and modality.isupper() and len(modality) < 9 else "?"
+        found[key] = Series(*key, scrub(modality, private), str(dataset.get("SeriesDescription") or ""))
+    try:
+        with blaming(file):
+            if (stored := stored_file(file, stream, tags)) is None:
+                raise InputError(DAMAGED)
+            frames = frames_of(stored, tags)
+    except InputError as error:
+        found[key].problem = found[key].problem or str(error)
+        return 0
+    found[key].frames += frames
+    return len(frames)
+
+
+def _grouped(frames: list[Frame], key: Callable[[Frame], Any]) -> list[list[Frame]]:
+    groups = defaultdict(list)
+    for frame in frames:
+        groups[key(frame)].append(frame)
+    return [groups[each] for each in sorted(groups)]
+
+
+def _split(series: Series) -> list[Series]:
+    if series.problem:
+        return [series]
+    groups = _grouped(
+        _without_copies(series.frames),
+        lambda frame: (
+            frame.kind,
+            frame.size,
+            frame.file.photometric == "colour",
+            len(frame.pitch),
+            len(frame.cosines),
+        ),
+    )
+    for rule in (_by_plane, _by_flavour, _by_acquisition):
+        groups = [part for group in groups for part in rule(group, series.modality)]
+    groups.sort(key=lambda group: (group[0].echo_ms, min(frame.order for frame in group)))
+    return [Series(series.uid, series.number, series.modality, series.description, group) for group in groups]
+
+
+def _without_copies(frames: list[Frame]) -> list[Frame]:
+    """A folder that was copied into itself holds each file twice."""
+
+    def digest(frame: Frame) -> bytes:
+        with blaming(frame.file.path), frame.file.path.open("rb") as stream:
+            stream.seek(frame.file.offset)
+            return hashlib.file_digest(stream, "sha256").digest()
+
+    firsts = [frame for frame in frames if frame.index == 0 and frame.corner == (0, 0)]
+    alike = _grouped(
+        firsts, lambda frame: (frame.origin, frame.cosines, frame.kind, frame.echo_ms, frame.order)
+    )
+    twins = [same for group in alike if len(group) > 1 for same in _grouped(group, digest)]
+    copies = {frame.file for same in twins for frame in same[1:]}
+    if copies:
+        warn(f"{len(copies)} DICOM files are copies of others, and were left out.")
+    return [frame for frame in frames if frame.file not in copies]
+
+
+def _by_plane(frames: list[Frame], modality: str) -> list[list[Frame]]:
+    if not frames[0].cosines:  # each radiograph is an image of its own
+        return [frames] if modality in _TOMOGRAPHIC else _grouped(frames, lambda frame: frame.file.path)
+    planes = np.array([(*frame.cosines, *frame.pitch) for frame in frames])
+    tolerance = np.r_[[_SAME_COSINES] * 6, _SAME_PITCH * np.maximum(planes[0, 6:], 1)]
+    left, groups = np.arange(len(frames)), []
+    while left.size:
+        same = (np.abs(planes[left] - planes[left[0]]) <= tolerance).all(axis=1)
+        groups.append([frames[index] for index in left[same]])
+        left = left[~same]
+    return groups
+
+
+def _by_flavour(frames: list[Frame], modality: str) -> list[list[Frame]]:
+    """Echo time and image type may vary along a stack. At one position, they tell images apart."""
+
+    def flavour(frame: Frame) -> tuple[float, tuple[str, ...]]:
+        return frame.echo_ms, frame.image_type
+
+    parts = _grouped(frames, flavour)
+    if len(parts) == 1 or not frames[0].cosines:
+        return [frames]
+    _, places = placement.by_position(frames)
+    return parts if any(len(set(map(flavour, place))) > 1 for place in places) else [frames]
+
+
+def _by_acquisition(frames: list[Frame], modality: str) -> list[list[Frame]]:
+    """Passes over one region at other positions, such as contrast phases, must not be shuffled together."""
+    passes = _grouped(frames, lambda frame: frame.acquisition)
+    if len(passes) == 1 or not frames[0].cosines:
+        return [frames]
+    heights, places = placement.by_position(frames)
+    rank = {frame: number for number, place in enumerate(places) for frame in place}
+    spans = sorted((min(ranks), max(ranks)) for ranks in ([rank[frame] for frame in each] for each in passes))
+    if len(places) == 1 or all(before[1] < after[0] for before, after in pairwise(spans)):
+        return [frames]
+    if modality == "CT":
+        return [frames] if len(set(map(len, places))) == 1 and len(places[0]) > 1 else passes
+    steps = np.diff(heights)
+    is_lattice = steps.min() > frames[0].thickness / 4 and placement.whole_multiples(steps, steps.min()).all()
+    return [frames] if is_lattice or len(places) <= max(map(len, passes)) else passes
