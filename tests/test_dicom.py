@@ -294,6 +294,8 @@ def test_missing_slices_are_located_and_rounding_is_allowed(cli, gone, step, dec
     [
         (lambda: slices(SERIES)[:-1], "slice 5, at 42.00 mm, occurs 2 times"),
         (lambda: slices(STACK, heights=[0, 1, 2, 9.4, 10.4]), "missing: after slice 3"),
+        (lambda: slices(STACK[..., :4], heights=[0, 2, 3, 5]), "missing: after slice 1"),
+        (lambda: [*(files := slices(np.tile(STACK, 2)))[:3], *files[3::2]], "missing: after slice 4"),
         (lambda: slices(SERIES, InstanceNumber=1), "no time or number"),
         (lambda: slices(SERIES, each=lambda _, volume: {"AcquisitionNumber": 2**volume}), "after volume 2"),
         (lambda: slices(STACK, ImageOrientationPatient=None), "ImageOrientationPatient"),
@@ -332,7 +334,7 @@ def test_an_export_is_listed_without_pixels_and_chosen_from(cli, monkeypatch, re
     document = instance(STACK[0], 0, SOPClassUID=uid.BasicTextSRStorage)
     del document.PixelData, document.Rows
     save("disc", [document], "report.dcm")
-    for stray in ("README.txt", "a/.DS_Store", "a/b/._IM0001", "logo.png"):
+    for stray in ("README.txt", "a/.DS_Store", "a/b/._IM0001", "logo.png", "notes.dcm"):
         Path("disc", stray).write_text("not DICOM")
     with monkeypatch.context() as patch:
         patch.delattr(pixels, "each_plane")

@@ -36,6 +36,7 @@ PathLike = str | os.PathLike[str]
 # When a DICOM input is only scanned, leaving its pixels unread: never, if it holds several series, or always.
 Listing = Literal["never", "several", "always"]
 
+_FARTHEST_MM = 1e12
 _RAW = (".rawb", ".raws")
 # By suffix: the format's name, and its module, which is imported when it is needed.
 _ONE_FILE = {".mnc": ("MINC", "minc"), ".mgz": ("MGZ", "mgh"), ".mgh": ("MGZ", "mgh")}
@@ -155,6 +156,8 @@ def load(
         loaded = _load(name, slices, frame, listing)
         if not isinstance(image := loaded.content, Image):
             return loaded
+        if np.abs(image.grid.affine).max() > _FARTHEST_MM:
+            raise InputError("its voxel size or position is absurd, so its header is damaged.")
         if slices is not None and loaded.format != "DXchange":
             image = _take_slices(image, slices)
         if pixel_size_mm is not None and not image.grid.spacing_known:
@@ -188,7 +191,10 @@ def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing
     if is_dicom or suffix in paths.DICOM or selector is not None:  # scanners name files .img, .1 or anything
         if loaded := _load_dicom(name, listing):
             return loaded
-        raise InputError("it holds no DICOM image." + " Only DICOM and raw files take '::'." * bool(selector))
+        raise InputError(
+            "it holds no DICOM image, or is truncated."
+            + " Only DICOM and raw files take '::'." * bool(selector)
+        )
     if bare in _ONE_FILE:
         kind, module = _ONE_FILE[bare]
         return Loaded(import_module(f"mvatools.io.{module}").read(path), name, kind)

@@ -104,6 +104,7 @@ def _as_warp(header: Any, vectors: Array, facts: dict[str, Any], name: str) -> W
     return Warp(vectors, grid, Linear(facts.get("linear_start", np.eye(4)), planar), "velocity" in facts)
 
 
+@np.errstate(over="ignore")  # fields that are unused may hold anything in a NIfTI-2 source
 def write_image(stream: BinaryIO, image: Image, *, compress: bool) -> None:
     data = image.data
     if image.labels is not None and data.dtype.kind == "f":

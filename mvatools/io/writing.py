@@ -152,8 +152,8 @@ def convert(
     """
     paths.check_seg_target(name := os.fspath(target), like is not None)
     check_writable(name)
-    loaded = load(paths.with_series(os.fspath(source), series))
-    scan = None if like is None else load(like, listing="always")
+    chosen = paths.with_series(os.fspath(source if like is None else like), series)
+    loaded, scan = (load(chosen), None) if like is None else (load(source), load(chosen, listing="always"))
     image = loaded.image() if orient is None else reorient(loaded.image(), orient)
     files = conversion(name, image, loaded, scan)
     paths.check_distinct([file for each in (loaded, scan) if each for file in each.files], list(files))

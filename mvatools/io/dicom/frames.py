@@ -58,6 +58,7 @@ class Frame:
     duration: float
     order: tuple[Any, ...]  # among frames at one position
     contrast: tuple[Any, ...]  # what the frames of one volume have in common
+    instance: float
     segment: int
 
 
@@ -153,7 +154,7 @@ def _frame(file: File, index: int, tags: Tags) -> Frame:
         tags.number("PhilipsAcquisitionOrder") if maker.startswith("PHILIPS") else 0.0,
         clock,
         trigger,
-        tags.number("InstanceNumber"),
+        instance := tags.number("InstanceNumber"),
         tags.numbers("DimensionIndexValues"),
         index,
     )
@@ -179,6 +180,7 @@ def _frame(file: File, index: int, tags: Tags) -> Frame:
         tags.number("ActualFrameDuration") / 1000,
         order,
         (*philips, *map(tags.numbers, contrast)),
+        instance,
         int(tags.number("ReferencedSegmentNumber")),
     )
 

@@ -142,7 +142,7 @@ def _levels(
 
 def _refuse_gaps(heights: Array, frames: list[Frame], rounding_mm: float) -> None:
     """Tell missing slices from a change of step, which holds for a while or changes the thickness."""
-    steps = np.diff(heights)
+    steps, skips = np.diff(heights), np.diff([frame.instance for frame in frames])
     slack = np.maximum(_OFF_GRID_SHARE * steps, np.minimum(1.01 * rounding_mm, 0.2 * steps))
     runs = np.split(np.arange(steps.size), np.flatnonzero(np.abs(np.diff(steps)) > slack[1:]) + 1)
     sizes = [float(steps[run].mean()) for run in runs]
@@ -153,12 +153,13 @@ def _refuse_gaps(heights: Array, frames: list[Frame], rounding_mm: float) -> Non
         )
         for other in beside:
             usual = sizes[other]
-            is_regular = np.count_nonzero(np.abs(steps - usual) <= slack) > 1 or steps.size == 2
-            is_enclosed = len(beside) == 2 and abs(sizes[beside[0]] - sizes[beside[1]]) <= slack[run[0]]
             around = frames[min(run[0], runs[other][0]) : max(run[-1], runs[other][-1]) + 2]
             is_multiple = size > 1.5 * usual and whole_multiples(np.array(size), usual)
+            is_regular = np.sum(np.abs(steps - usual) <= slack) > 1 or whole_multiples(steps, usual).all()
             is_alike = len({frame.thickness for frame in around}) == 1
-            is_gap = is_multiple and is_regular and is_alike and (len(run) < 3 or is_enclosed)
+            is_enclosed = len(beside) == 2 and abs(sizes[beside[0]] - sizes[beside[1]]) <= slack[run[0]]
+            is_skipping = skips[run[0]] == round(size / usual) * skips[runs[other][0]] != 0
+            is_gap = is_multiple and is_regular and is_alike and (len(run) < 3 or is_enclosed or is_skipping)
             if is_hole or is_gap:
                 raise InputError(
                     f"slices are missing: after slice {run[0] + 1}, at {heights[run[0]]:.2f} mm, the step is "

@@ -126,32 +126,39 @@ def _files(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("._"))
 
 
-def _is_dicom(file: Path, stream: Bounded) -> bool:
-    """A file that is named like DICOM counts, so that damage is noticed. Old files have no preamble."""
+def _is_dicom(stream: Bounded) -> bool:
+    """Old files have no preamble, and start with a tag of group 2 or 8."""
     opening = stream.read(132)
     stream.seek(0)
     is_bare = opening[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and min(opening[2:4], default=1) == 0
-    return opening[128:] == b"DICM" or is_bare or paths.suffix(file.name) in paths.DICOM
+    return opening[128:] == b"DICM" or is_bare
 
 
 def scan(path: Path) -> Study | None:
     """None if nothing there is a DICOM image."""
     found: dict[Hashable, Series] = {}
     private: set[str] = set()
-    empty = total = 0
+    doubtful = total = 0
     with quietly():
-        for file in track([file for file in _files(path) if file.is_file() or not file.exists()], "Scanning"):
+        for file in track(list(_files(path.parent if path.name.upper() == "DICOMDIR" else path)), "Scanning"):
+            if not file.is_file():
+                doubtful += not file.exists()
+                continue
             with blaming(file), Bounded(file) as stream:
-                if _is_dicom(file, stream):
+                if _is_dicom(stream):
                     total += _add(file, stream, found, private)
-                empty += not stream.size
+                else:
+                    doubtful += paths.suffix(file.name) in paths.DICOM or not any(stream.read(132))
             if total > MAX_FRAMES:
                 raise InputError(f"it holds over {MAX_FRAMES:,} frames; give the folder of one series.")
-    if not found:
+    series = [part for each in found.values() if each.frames or each.problem for part in _split(each)]
+    if not series:
         return None
-    if empty:
-        warn(f"The DICOM folder holds {empty} empty files. If a copy failed, slices at the ends are missing.")
-    series = [part for each in found.values() for part in _split(each)]
+    if doubtful:
+        warn(
+            f"{doubtful} files in the DICOM folder are empty, or are named like DICOM and are not. "
+            "If a copy failed, slices at the ends may be missing."
+        )
     series.sort(key=lambda each: (each.number, each.uid))
     sharing, seen = Counter(each.number for each in series), Counter[int]()
     for each in series:
@@ -164,16 +171,13 @@ def scan(path: Path) -> Study | None:
 def _add(file: Path, stream: Bounded, found: dict[Hashable, Series], private: set[str]) -> int:
     """File a file's frames under their series, and count them. Its faults spoil that series alone."""
     tags = Tags(dataset := parse(stream))
+    kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+    is_image = not kind or len(dataset) < 2 or any(name in kind.name for name in _IMAGE_CLASSES)
     if not tags.values("Rows"):
-        kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-        is_stray = not kind and dataset.preamble is None and paths.suffix(file.name) not in paths.DICOM
-        is_image = not kind or any(name in kind.name for name in _IMAGE_CLASSES)
-        if is_stray or (not is_image and len(dataset) > 1):
+        if not is_image or (not kind and dataset.preamble is None):
             return 0
         if not tags.values("InstanceNumber"):  # cut before this, its series cannot be told
             raise InputError(DAMAGED)
-    if "Spectroscopy" in getattr(dataset.get("SOPClassUID"), "name", ""):
-        return 0
     key = tags.text("SeriesInstanceUID"), int(tags.number("SeriesNumber"))
     if key not in found:
         private |= identifiers(dataset)
@@ -182,9 +186,9 @@ def _add(file: Path, stream: Bounded, found: dict[Hashable, Series], private: se
         found[key] = Series(*key, scrub(modality, private), str(dataset.get("SeriesDescription") or ""))
     try:
         with blaming(file):
-            if (stored := stored_file(file, stream, tags)) is None:
+            if (stored := stored_file(file, stream, tags)) is None and is_image:
                 raise InputError(DAMAGED)
-            frames = frames_of(stored, tags)
+            frames = frames_of(stored, tags) if stored else []
     except InputError as error:
         found[key].problem = found[key].problem or str(error)
         return 0

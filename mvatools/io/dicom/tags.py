@@ -34,6 +34,9 @@ _PRIVATE = {
 _TEXT = ("AS", "CS", "DA", "DS", "DT", "IS", "LO", "SH", "TM", "UI")
 _REFERENCES = (0x00081140, 0x00089124)  # functional groups that describe other images
 _NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
+_PLACEHOLDER = re.compile(
+    "anon(ym(ous|i[sz]ed))?|unknown|none|patient|subject|phantom|test|dicom", re.IGNORECASE
+)
 _NUMBERS = ("PatientID", "OtherPatientIDs", "PatientBirthDate", "AccessionNumber")
 
 
@@ -176,4 +179,4 @@ def identifiers(dataset: Any) -> set[str]:
         year, month, day = born.groups()
         orders = ((year, month, day), (day, month, year), (month, day, year))
         found |= {mark.join(order) for order in orders for mark in ("", "-", "_", ".")}
-    return found
+    return {word for word in found if not _PLACEHOLDER.fullmatch(word)}
