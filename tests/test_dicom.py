@@ -272,7 +272,7 @@ def test_tilted_and_uneven_stacks_keep_a_ramp_in_place(affine, heights, said, cl
     assert np.abs(sampled(found, points) - ramp(points))[1:-1, 3:-3].max() < 1.5
 
 
-@pytest.mark.pitfall(27)
+@pytest.mark.pitfall(row=27)
 @given(
     st.sets(st.integers(2, 9), min_size=1, max_size=2),
     st.sampled_from([0.625, 1.6, 5]),

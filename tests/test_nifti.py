@@ -3,6 +3,8 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pytest
+import SimpleITK as sitk
 from helpers import image, pose, smooth_warp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +41,7 @@ def test_nibabel_reads_what_we_write(cli, values, name):
         assert code == 1 and np.allclose(form, OBLIQUE, atol=1e-4)
 
 
+@pytest.mark.pitfall(row=1)
 def test_forms_that_disagree_are_both_kept_with_a_warning(cli):
     other = pose([0, 0, 0], [10, 0, 0]) @ OBLIQUE
     save("a.nii", OBLIQUE, other)
@@ -50,6 +53,8 @@ def test_forms_that_disagree_are_both_kept_with_a_warning(cli):
     )
 
 
+@pytest.mark.pitfall(row=2)
+@pytest.mark.pitfall(row=3)
 def test_skew_units_and_missing_forms(cli):
     skew = OBLIQUE + np.outer([0.02, 0, 0, 0], [0, 1, 0, 0])
     save("skew.nii", skew)
@@ -106,3 +111,31 @@ def test_files_of_format_one_still_open(report):
     assert mva.read(STORED / "sinogram.nii.gz").acquisition.angles_degrees.tolist() == [0, 45, 90, 135]
     assert mva.read_transform(STORED / "warp.nii.gz").start.matrix[:3, 3].tolist() == [1, 2, 3]
     assert report(STORED / "sinogram.mva.json")["results"]["views"] == 4
+
+
+@pytest.mark.pitfall(row=5)
+def test_float_labels_under_an_integer_header_are_written_as_unscaled_integers(cli):
+    labels = np.arange(120).reshape(4, 5, 6) // 17
+    file = nibabel.Nifti1Image(labels.astype(float), OBLIQUE)
+    file.set_data_dtype(np.int16)
+    nibabel.save(file, "a.nii")
+    assert not np.array_equal(nibabel.load("a.nii").get_fdata(), labels)
+    cli("apply a.nii --like a.nii -o b.nii")
+    written = nibabel.load("b.nii").dataobj
+    assert (written.dtype.kind, written.slope, written.inter) == ("u", 1, 0) and np.array_equal(
+        written, labels
+    )
+
+
+@pytest.mark.pitfall(row=10)
+def test_gzip_of_many_blocks_is_standard_timeless_and_the_same_on_any_threads(cli):
+    values = np.random.default_rng(0).integers(0, 99, (230, 210, 200), np.int16)
+    mva.write("a.nii", image(values))
+    for threads in (1, 2, 5):
+        cli(f"convert a.nii -o {threads}.nii.gz --threads {threads}")
+    (packed,) = {Path(f"{threads}.nii.gz").read_bytes() for threads in (1, 2, 5)}
+    assert packed[4:8] == bytes(4) and gzip.decompress(packed) == Path("a.nii").read_bytes()
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage("1.nii.gz")).T, values)
+    assert np.array_equal(mva.read("1.nii.gz").data, values)
+    Path("b.nii.gz").write_bytes(packed[:-9000] + bytes([packed[-9000] ^ 4]) + packed[-8999:])
+    assert "damaged" in cli("info b.nii.gz", status=2).err

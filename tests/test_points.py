@@ -55,6 +55,26 @@ def test_ambiguous_points_are_refused(text, cause, cli):
     assert cause in cli("landmarks a.csv a.csv -o t.tfm", status=2).err
 
 
+@pytest.mark.parametrize("cell", ["1,200.5", "1.200,5", "1\N{NO-BREAK SPACE}200,5"])
+def test_thousands_are_read_where_a_decimal_mark_settles_them(cell, cli):
+    Path("a.csv").write_text(f'```\nname;x_ras;y_ras\n"left\near";{cell};2\n```\n')
+    points = mva.read_points("a.csv")
+    assert points.ras[0, 0] == 1200.5 and points.names == ("left ear",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"markups":\n[{},]}', "line 2"),
+        ('{"markups": [{"controlPoints": [{"position": [1, null, 3]}]}]}', "point 1"),
+        ('{"EchoTime": 1}', "not Slicer's"),
+    ],
+)
+def test_bad_markups_name_their_fault(text, cause, cli):
+    Path("a.mrk.json").write_text(text)
+    assert cause in cli("info a.mrk.json", status=2).err
+
+
 def test_ants_points_keep_their_frame_and_columns_and_text_stays_text(cli):
     Path("a.csv").write_text("x,y,z,t,label\n1,2,3,0,=cmd\n")
     mva.write("t.tfm", mva.Linear(pose([0, 0, 0], [10, 20, 30])))

@@ -1,8 +1,10 @@
 """What needs a real process: pipes, signals, a full disk, start-up and the kernel cache."""
 
+import ctypes
 import filecmp
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -44,6 +46,7 @@ def test_a_pipe_carries_the_image_and_its_label_names(cli, scans):
 
 
 @pytest.mark.parametrize("name", ["x.nii", "x.nii.gz"])
+@pytest.mark.pitfall(row=25)
 def test_a_full_disk_keeps_the_old_output(name, cli, scans):
     cli([*SMOOTH, name])
     before = {each: Path(each).read_bytes() for each in files_here()}
@@ -87,6 +90,7 @@ main()
 
 @pytest.mark.parametrize("nameless", [True, False])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.pitfall(row=25)
 def test_a_kill_in_mid_write_leaves_no_output(number, nameless, cli, scans):
     before = set(files_here())
     script = KILLED_IN_MID_WRITE.format(signal=int(number), nameless=nameless)
@@ -104,15 +108,15 @@ def test_a_kill_in_mid_write_leaves_no_output(number, nameless, cli, scans):
 
 def test_first_runs_share_an_empty_cache_and_survive_its_damage(scans, tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    jobs = [subprocess.Popen([*MVA, *SMOOTH, f"{n}.nii"], env=env, stderr=subprocess.PIPE) for n in range(4)]
+    jobs = [subprocess.Popen([*MVA, *SMOOTH, f"{n}.nii"], env=env, stderr=subprocess.PIPE) for n in range(8)]
     assert b"Compiling" in b"".join(job.communicate()[1] for job in jobs)
-    assert [job.returncode for job in jobs] == [0] * 4
+    assert [job.returncode for job in jobs] == [0] * 8
     assert b"Compiling" not in run(*SMOOTH, "warm.nii", env=env).stderr
     for entry in (tmp_path / "cache").rglob("*.nbc"):
         entry.write_bytes(entry.read_bytes()[:100])
     assert b"Compiling" in run(*SMOOTH, "healed.nii", env=env).stderr
     assert b"Compiling" not in run(*SMOOTH, "warm.nii", env=env).stderr
-    assert len({Path(f"{name}.nii").read_bytes() for name in (0, 1, 2, 3, "healed", "warm")}) == 1
+    assert len({Path(f"{name}.nii").read_bytes() for name in (*range(8), "healed", "warm")}) == 1
 
 
 def test_runs_with_nowhere_safe_to_cache(scans, tmp_path):
@@ -124,6 +128,50 @@ def test_runs_with_nowhere_safe_to_cache(scans, tmp_path):
     assert run(*SMOOTH, "x.nii", env=env).returncode == 0
     assert not list(shared.iterdir())
     assert b"NUMBA_CACHE_DIR" in run("warmup", env=env).stderr
+
+
+def obey_permissions():
+    """Root writes anywhere, unless it gives up CAP_DAC_OVERRIDE."""
+    if os.getuid() == 0:
+        ctypes.CDLL(None).prctl(24, 1)  # PR_CAPBSET_DROP
+
+
+def test_runs_from_a_read_only_install_and_home(scans, tmp_path):
+    home = tmp_path / "home"
+    shutil.copytree(
+        Path(mva.__file__).parent, home / "mvatools", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    env = {key: value for key, value in os.environ.items() if "CACHE" not in key}
+    settings = {
+        "env": env | {"HOME": str(home), "PYTHONPATH": str(home), "TMPDIR": str(tmp_path)},
+        "preexec_fn": obey_permissions,
+    }
+    subprocess.run(["chmod", "-R", "a-w", home], check=True)
+    try:
+        if subprocess.run(["touch", home / "probe"], capture_output=True, **settings).returncode == 0:
+            pytest.skip("permissions are not enforced here")
+        first, second = (run(*SMOOTH, "x.nii", **settings) for _ in range(2))
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", home], check=True)
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert b"Compiling" in first.stderr and b"Compiling" not in second.stderr
+
+
+@pytest.mark.pitfall(row=11)
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs /proc")
+def test_a_job_with_one_core_starts_no_library_threads(scans):
+    script = (
+        "import atexit, os; from mvatools.cli.app import main\n"
+        "atexit.register(lambda: print(len(os.listdir('/proc/self/task')))); main()"
+    )
+    env = {key: value for key, value in os.environ.items() if key != "MVA_THREADS"}
+    env |= {"SLURM_CPUS_PER_TASK": "1", "OPENBLAS_NUM_THREADS": "64", "OMP_NUM_THREADS": "64"}
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", script, *SMOOTH, "x.nii.gz"], env=env, capture_output=True
+        ).stdout
+        == b"1\n"
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -1,17 +1,22 @@
 """Paths, reports, exit status and bad input, through the command line."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
+from foreign import save, slices
 from helpers import files_here, image, moved, pose, write_series
 
 import mvatools as mva
+from mvatools.cli import app
+from mvatools.cli.registry import COMMANDS
 from mvatools.core import threads
 
+app.build()
 READERS = [
     "denoise {}",
     "em-segment {}",
@@ -26,6 +31,7 @@ READERS = [
 
 
 @pytest.mark.parametrize("line", READERS)
+@pytest.mark.pitfall(row=26)
 def test_missing_and_truncated_inputs_are_named_and_leave_nothing(line, cli, scans):
     cli("convert t1.nii.gz -o whole.nii")
     Path("cut.nii").write_bytes(Path("whole.nii").read_bytes()[:-1])
@@ -85,6 +91,7 @@ def test_empty_mask_is_refused(line, cli, scans, head):
         ("apply t1.nii.gz -t t2.nii.gz -o y.nii", "where a transform is needed"),
     ],
 )
+@pytest.mark.pitfall(row=26)
 def test_bad_usage_is_refused_and_loses_nothing(line, cause, cli, scans):
     os.symlink("t1.nii.gz", "link.nii.gz")
     mva.write("x.tfm", mva.Linear())
@@ -105,6 +112,7 @@ def test_outputs_are_overwritten_in_new_folders_and_the_sidecar_is_spared(cli, s
     assert report("a/b/x.mva.json")["inputs"]["image"]["orientation"] == "RAS"
 
 
+@pytest.mark.pitfall(row=25)
 def test_main_output_is_published_last(cli, scans, monkeypatch):
     order, replace = [], Path.replace
     monkeypatch.setattr(Path, "replace", lambda path, to: order.append(to.name) or replace(path, to))
@@ -128,6 +136,7 @@ def test_failed_check_writes_report_and_picture_only(cli, scans, head, report):
     assert {"x.nii", "x.tfm"} <= set(files_here())
 
 
+@pytest.mark.pitfall(row=4)
 def test_quiet_leaves_warnings_and_the_report_records_them(cli, scans, head, report):
     mva.write("fine.nii", mva.brain_phantom(spacing_mm=2.5, seed=1).mask)
     streams = cli("em-segment t1.nii.gz --mask fine.nii -o x.nii --quiet")
@@ -135,6 +144,7 @@ def test_quiet_leaves_warnings_and_the_report_records_them(cli, scans, head, rep
     assert "another grid" in report("x.mva.json")["warnings"][0]
 
 
+@pytest.mark.pitfall(row=4)
 def test_mask_off_by_rounding_needs_no_warning_and_a_distant_one_is_refused(cli, scans, head):
     mva.write("near.nii", moved(head.mask, pose([0, 0, 0], [1e-4, 0, 0])))
     mva.write("far.nii", moved(head.mask, pose([0, 0, 0], [175, 0, 0])))
@@ -161,6 +171,7 @@ def test_series_is_refused_by_name_where_it_has_no_meaning(line, cli, scans):
     assert "4D series" in cli(f"{line} -o x.nii", status=2).err
 
 
+@pytest.mark.pitfall(row=11)
 def test_threads_follow_the_scheduler_and_the_cgroup(monkeypatch, tmp_path, cli):
     (tmp_path / "job/step").mkdir(parents=True)
     (tmp_path / "job/cpu.max").write_text("250000 100000\n")
@@ -173,3 +184,19 @@ def test_threads_follow_the_scheduler_and_the_cgroup(monkeypatch, tmp_path, cli)
     assert threads.thread_count() == 5
     monkeypatch.setenv("MVA_THREADS", "many")
     assert "MVA_THREADS" in cli("phantom shepp-logan -o x.nii", status=2).err
+
+
+def test_every_command_takes_a_chosen_dicom_series_and_hides_its_path(cli, example_files, head):
+    for number in (1, 2):
+        save(
+            "Surnamex/disc",
+            slices(head.t1.data.astype(np.int16), head.t1.grid.affine, SeriesNumber=number),
+            f"{number}_{{}}",
+        )
+    for command in COMMANDS:
+        line, count = re.subn(
+            r"(?<!-o)([ =])t1.nii.gz", r"\1Surnamex/disc::2", command.example.removeprefix("mva ")
+        )
+        if count and command.name not in ("ffd", "fluid"):  # they share the arguments of demons
+            cli(f"{line} --report r.json")
+            assert "Surnamex" not in Path("r.json").read_text(), line

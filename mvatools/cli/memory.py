@@ -7,23 +7,25 @@ from mvatools.core.messages import warn
 # Bytes for each voxel of the first input, on top of the inputs. The first figure is the least, for a small
 # object in an empty field, and refuses; the second is usual for a head, and warns.
 BYTES_PER_VOXEL = {
-    "chanvese": (1, 45),
-    "demons": (16, 85),
-    "denoise": (4, 35),
-    "em-segment": (1, 20),
-    "fbp": (0, 15),
-    "ffd": (16, 85),
-    "fluid": (16, 85),
-    "rigid": (4, 22),
+    "chanvese": (4, 45),
+    "demons": (20, 80),
+    "denoise": (4, 40),
+    "em-segment": (3, 20),
+    "fbp": (0, 20),
+    "ffd": (20, 80),
+    "fluid": (20, 80),
+    "rigid": (4, 25),
+    "simulate mri": (4, 45),
     "tumour": (4, 20),
 }
+_OTHER_COMMANDS = (0, 12)
 
 
 def check_fit(command: str, sources: list[Source]) -> None:
     first = sources[0].loaded if sources else None
-    if first is None or not first.is_image or command not in BYTES_PER_VOXEL:
+    if first is None or not first.is_image:
         return
-    least, usual = (each * first.image().grid.size for each in BYTES_PER_VOXEL[command])
+    least, usual = (each * first.image().grid.size for each in BYTES_PER_VOXEL.get(command, _OTHER_COMMANDS))
     check_memory(least, "This job")
     if problem := shortfall(usual):
         warn(f"A job of this size usually needs about {problem}.")

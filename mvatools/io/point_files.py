@@ -39,7 +39,10 @@ class Table:
 def read(path: Path, frame: Frame | None) -> Points:
     text = lines(path)
     if path.suffix.lower() == ".json":
-        return _read_markups(json.loads("\n".join(text)))
+        try:
+            return _read_markups(json.loads("\n".join(text)))
+        except json.JSONDecodeError as error:
+            raise InputError(f"line {error.lineno} is not valid JSON: {error.msg}.") from error
     if path.suffix.lower() != ".fcsv":
         return _read_table(text, frame)
     notes = "\n".join(line for line in text if line.startswith("#"))
@@ -54,13 +57,17 @@ def read(path: Path, frame: Frame | None) -> Points:
 
 def _read_markups(document: Any) -> Points:
     found, names = [], []
+    if not isinstance(document, dict) or "markups" not in document:
+        raise InputError("it is JSON, but not Slicer's markups.")
     for markup in document["markups"]:
         if markup.get("coordinateUnits", "mm") != "mm":
             raise InputError("its coordinates are not in millimetres.")
         for point in markup.get("controlPoints", []):
             if point.get("positionStatus", "defined") == "defined":
-                found.append(point["position"] * _SIGNS[markup.get("coordinateSystem", "LPS").lower()])
-                names.append(str(point.get("label", "")))
+                where = f"point {len(found) + 1}"
+                position = [_number(str(each), where, ";") for each in point.get("position") or [""]]
+                found.append(position * _SIGNS[markup.get("coordinateSystem", "LPS").lower()])
+                names.append(str(point.get("label") or ""))
     if not found:
         raise InputError("it holds no points.")
     return Points(np.array(found), tuple(names) if all(names) else None)
@@ -76,7 +83,9 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
         raise InputError(f"its columns do not say their frame; {_NEEDS_FRAME}")
     columns = sorted(axes, key=lambda column: axes[column][1])
     rows, values = [], []
-    reader = csv.reader(text[first + 1 :], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (f"{line}\n" for line in text[first + 1 :]), delimiter=delimiter, skipinitialspace=True
+    )
     for cells in reader:
         if not any(map(str.strip, cells)) or (cells[0].startswith("#") and len(cells) < len(header)):
             continue
@@ -87,7 +96,10 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
             )
         if cells[0].strip().lower() in ("total", "sum", "mean", "average"):
             raise InputError(f"{where} looks like a summary, not a point; remove or rename it.")
-        rows.append([cell.strip() for cell in cells[: len(header)]] + [""] * (len(header) - len(cells)))
+        rows.append(
+            [cell.strip().replace("\n", " ") for cell in cells[: len(header)]]
+            + [""] * (len(header) - len(cells))
+        )
         values.append([_number(rows[-1][column], where, delimiter) for column in columns])
     if not rows:
         raise InputError("it holds no points.")
@@ -130,6 +142,8 @@ def _number(cell: str, where: str, delimiter: str) -> float:
         raise InputError(
             f"{where} holds {cell!r}, where the comma could mark decimals or thousands; use a point."
         )
+    if grouped := re.fullmatch(r"[-+]?\d{1,3}([,.'\s])\d{3}(\1\d{3})*(?!\1)[.,]\d+", plain):
+        plain = plain.replace(grouped[1], "")  # with a decimal mark as well, it can only group thousands
     try:
         value = float(plain if "." in plain else plain.replace(",", "."))
     except ValueError:

@@ -22,9 +22,10 @@ def lines(path: Path) -> list[str]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MB for a text file.")
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text; save it as UTF-8.") from error
+    return ["" if line.startswith("```") else line for line in text.splitlines()]
 
 
 def as_text(cell: str) -> str:
@@ -61,8 +62,9 @@ def read_label_table(path: Path) -> tuple[list[str], dict[int, str]] | None:
 
 def _names(text: list[str], header: int, columns: list[str], delimiter: str) -> dict[int, str]:
     names = {}
-    for number, cells in enumerate(csv.reader(text[header + 1 :], delimiter=delimiter), header + 2):
-        row = dict(zip(columns, map(str.strip, cells)))
+    reader = csv.reader((f"{line}\n" for line in text[header + 1 :]), delimiter=delimiter)
+    for number, cells in enumerate(reader, header + 2):
+        row = dict(zip(columns, (" ".join(cell.split()) for cell in cells)))
         if not any(row.values()) or cells[0].startswith("#"):
             continue
         whole = re.fullmatch(r"([-+]?\d+)([.,]0*)?", row.get("index", ""))
