@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/installed
 
-.PHONY: demo test lint docs bench install-check clean
+.PHONY: demo test fuzz lint docs bench install-check clean
 
 demo: $(READY)
 	$(MAKE) -f examples/demo/Makefile MVA=$(BIN)/mva PYTHON=$(BIN)/python OUT=build/demo
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/python tools/fuzz.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

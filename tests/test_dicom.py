@@ -416,6 +416,14 @@ def test_planted_identifiers_reach_no_output(cli):
         ]
 
 
+@pytest.mark.parametrize("name", ["philips_enhanced", "siemens_mosaic", "hitachi_oblique"])
+def test_seg_on_real_series_comes_back(name, data, cli):
+    pytest.importorskip("highdicom")
+    mva.write("labels.nii", labels := labels_on(mva.read(data / "dicom" / name).grid))
+    mva.convert("labels.nii", "seg.dcm", like=data / "dicom" / name)
+    check(mva.read("seg.dcm"), labels.data, labels.grid.affine)
+
+
 def labels_on(grid):
     values = np.random.default_rng(0).choice(np.array([0, 3, 17], np.uint8), grid.shape)
     values[:, :, 0] = 0

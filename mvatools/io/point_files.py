@@ -56,7 +56,8 @@ def read(path: Path, frame: Frame | None) -> Points:
 
 
 def _read_markups(document: Any) -> Points:
-    found, names = [], []
+    found: list[Array] = []
+    names = []
     if not isinstance(document, dict) or "markups" not in document:
         raise InputError("it is JSON, but not Slicer's markups.")
     for markup in document["markups"]:

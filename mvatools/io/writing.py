@@ -122,8 +122,8 @@ def conversion(path: str, image: Image, source: Loaded, like: Loaded | None) -> 
             raise InputError(
                 f"--like takes the DICOM series that was segmented, and {like.path} is not DICOM."
             )
-        dataset = segmentation(image, like.study)
-        return {path: lambda stream: dataset.save_as(stream, enforce_file_format=True)}
+        content = segmentation(image, like.study)
+        return {path: lambda stream: stream.write(content)}
     files = writers(path, image)
     if source.study is None or suffix not in paths.NIFTI or source.study.one().modality == "SEG":
         return files

@@ -1,9 +1,11 @@
 """Writing labels as DICOM SEG on the slices of a series, through highdicom."""
 
 import hashlib
+import io
 from typing import Any
 
 import numpy as np
+from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
 from mvatools import __version__
@@ -29,8 +31,8 @@ _MAY_BE_EMPTY = (
 ).split()
 
 
-def segmentation(image: Image, study: Study) -> Any:
-    """A dataset that files under the series' patient and study, and is the same bytes each time."""
+def segmentation(image: Image, study: Study) -> bytes:
+    """A SEG that files under the series' patient and study, and is the same bytes each time."""
     try:
         import highdicom
     except ImportError:
@@ -60,7 +62,10 @@ def segmentation(image: Image, study: Study) -> Any:
     ).hexdigest()
     with quietly():
         try:
-            return _dataset(highdicom, planes, names, placed, seed)
+            _dataset(highdicom, planes, names, placed, seed).save_as(
+                held := io.BytesIO(), enforce_file_format=True
+            )
+            return held.getvalue()
         except (AttributeError, KeyError, TypeError, ValueError):  # its message may quote a tag
             raise InputError(
                 "Cannot use --like: the series lacks tags that a segmentation must refer to, or they are "
@@ -114,6 +119,10 @@ def _dataset(highdicom: Any, planes: Array, names: dict[int, str], placed: Place
     measures = highdicom.PixelMeasuresSequence(
         first.pitch[::-1], first.thickness or step, None if placed.uneven_mm else step
     )
+    orientation = highdicom.PlaneOrientationSequence("PATIENT", first.cosines)
+    if "PerFrameFunctionalGroupsSequence" in sources[0]:  # scanners state these for each frame
+        sources[0].SharedFunctionalGroupsSequence = [shared := Dataset()]
+        shared.PixelMeasuresSequence, shared.PlaneOrientationSequence = measures, orientation
     dataset = highdicom.seg.Segmentation(
         source_images=sources,
         pixel_array=planes.astype(np.uint8 if len(names) < 256 else np.uint16),
@@ -130,7 +139,7 @@ def _dataset(highdicom: Any, planes: Array, names: dict[int, str], placed: Place
         series_description="mva segmentation",
         specific_character_set="ISO_IR 192",
         pixel_measures=measures,
-        plane_orientation=highdicom.PlaneOrientationSequence("PATIENT", first.cosines),
+        plane_orientation=orientation,
         plane_positions=[highdicom.PlanePositionSequence("PATIENT", frame.origin) for frame in frames],
         omit_empty_frames=len(frames) * len(names) > _MOST_FRAMES_WITH_EMPTY,
     )
