@@ -19,7 +19,7 @@ from pydicom import uid
 from scipy.ndimage import map_coordinates
 
 import mvatools as mva
-from mvatools.io.dicom import pixels, series
+from mvatools.io.dicom import pixels, seg_export, series
 
 SERIES = np.random.default_rng(0).integers(0, 4000, (7, 6, 5, 3)).astype(np.uint16)
 STACK = SERIES[..., 0]
@@ -416,12 +416,29 @@ def test_planted_identifiers_reach_no_output(cli):
         ]
 
 
+@pytest.mark.filterwarnings("ignore:The series has no")
 @pytest.mark.parametrize("name", ["philips_enhanced", "siemens_mosaic", "hitachi_oblique"])
 def test_seg_on_real_series_comes_back(name, data, cli):
     pytest.importorskip("highdicom")
     mva.write("labels.nii", labels := labels_on(mva.read(data / "dicom" / name).grid))
     mva.convert("labels.nii", "seg.dcm", like=data / "dicom" / name)
     check(mva.read("seg.dcm"), labels.data, labels.grid.affine)
+
+
+def test_a_large_seg_leaves_out_empty_frames_and_keeps_an_accented_name(cli, monkeypatch):
+    pytest.importorskip("highdicom")
+    monkeypatch.setattr(seg_export, "_MOST_FRAMES_WITH_EMPTY", 0)
+    save(
+        "s",
+        slices(STACK, SpecificCharacterSet="ISO_IR 100", PatientName="Sürnamex^X", SpacingBetweenSlices=1),
+    )
+    labels = labels_on(mva.Grid(STACK.shape, AXIAL))
+    labels.data[:, :, 2] = 0
+    mva.write("labels.nii", labels)
+    cli("convert labels.nii --like s -o seg.dcm")
+    written = pydicom.dcmread("seg.dcm")
+    assert (written.NumberOfFrames, written.PatientName) == (6, "Sürnamex^X")
+    check(mva.read("seg.dcm"), labels.data[:, :, 1:], AXIAL @ pose([0, 0, 0], [0, 0, 1]))
 
 
 def labels_on(grid):

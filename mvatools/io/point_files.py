@@ -67,7 +67,7 @@ def _read_markups(document: Any) -> Points:
             if point.get("positionStatus", "defined") == "defined":
                 where = f"point {len(found) + 1}"
                 position = [_number(str(each), where, ";") for each in point.get("position") or [""]]
-                found.append(position * _SIGNS[markup.get("coordinateSystem", "LPS").lower()])
+                found.append(np.array(position) * _SIGNS[markup.get("coordinateSystem", "LPS").lower()])
                 names.append(str(point.get("label") or ""))
     if not found:
         raise InputError("it holds no points.")

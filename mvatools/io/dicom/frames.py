@@ -154,6 +154,7 @@ def _frame(file: File, index: int, tags: Tags) -> Frame:
         tags.number("PhilipsAcquisitionOrder") if maker.startswith("PHILIPS") else 0.0,
         clock,
         trigger,
+        tags.number("FrameReferenceTime"),
         instance := tags.number("InstanceNumber"),
         tags.numbers("DimensionIndexValues"),
         index,

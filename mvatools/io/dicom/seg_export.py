@@ -57,14 +57,12 @@ def segmentation(image: Image, study: Study) -> bytes:
     names = {number: (image.labels or {}).get(number) or f"label {number}" for number in present}
     for plane in planes:
         plane[...] = np.where(plane != 0, np.searchsorted(present, plane) + 1, 0)
-    seed = hashlib.sha256(
-        repr((series.uid, names, placed.grid.affine)).encode() + planes.tobytes()
-    ).hexdigest()
+    digest = hashlib.sha256(repr((series.uid, names, placed.grid.affine)).encode())
+    digest.update(planes.data)
     with quietly():
         try:
-            _dataset(highdicom, planes, names, placed, seed).save_as(
-                held := io.BytesIO(), enforce_file_format=True
-            )
+            dataset = _dataset(highdicom, planes, names, placed, digest.hexdigest())
+            dataset.save_as(held := io.BytesIO(), enforce_file_format=True)
             return held.getvalue()
         except (AttributeError, KeyError, TypeError, ValueError):  # its message may quote a tag
             raise InputError(
@@ -83,9 +81,8 @@ def _on_slices(labels: Image, placed: Placement) -> Array:
     if placed.tilt_degrees or placed.uneven_mm:
         warn("The series is tilted or uneven; each of its pixels took the nearest label.")
     reach = placed.grid.to_index(labels.grid.to_world(_extremes(labels.data)))
-    if (
-        np.abs(reach - (np.array(placed.grid.shape3) - 1) / 2) > np.array(placed.grid.shape3) / 2 + 0.5
-    ).any():
+    sizes = np.array(placed.grid.shape3)
+    if ((reach < -1) | (reach > sizes)).any():
         warn("Some labels lie beyond the series, and were left out.")
     return planes
 

@@ -277,8 +277,10 @@ def _by_acquisition(frames: list[Frame], modality: str) -> list[list[Frame]]:
     spans = sorted((min(ranks), max(ranks)) for ranks in ([rank[frame] for frame in each] for each in passes))
     if len(places) == 1 or all(before[1] < after[0] for before, after in pairwise(spans)):
         return [frames]
-    if modality == "CT":
-        return [frames] if len(set(map(len, places))) == 1 and len(places[0]) > 1 else passes
-    steps = np.diff(heights)
-    is_lattice = steps.min() > frames[0].thickness / 4 and placement.whole_multiples(steps, steps.min()).all()
+    steps, thickness = np.diff(heights), frames[0].thickness
+    if modality == "CT":  # one stack may be taken in interleaved passes, but then its slices do not overlap
+        is_whole = len(set(map(len, places))) == 1
+        abuts = np.allclose(steps, thickness, rtol=0.05)
+        return [frames] if is_whole and (len(places[0]) > 1 or abuts) else passes
+    is_lattice = steps.min() > thickness / 4 and placement.whole_multiples(steps, steps.min()).all()
     return [frames] if is_lattice or len(places) <= max(map(len, passes)) else passes

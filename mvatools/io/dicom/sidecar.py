@@ -15,11 +15,12 @@ from mvatools.io.identifiers import scrub
 
 _TEXTS = {
     "ManufacturersModelName": "ManufacturerModelName",
+    "BodyPart": "BodyPartExamined",
     "Units": "Units",
     **{
         name: name
         for name in (
-            "Modality Manufacturer SoftwareVersions PatientPosition BodyPartExamined MRAcquisitionType "
+            "Modality Manufacturer SoftwareVersions PatientPosition MRAcquisitionType "
             "ScanningSequence SequenceVariant ScanOptions SequenceName PulseSequenceName ReceiveCoilName "
             "ConvolutionKernel DecayCorrection"
         ).split()
