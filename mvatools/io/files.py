@@ -137,8 +137,8 @@ def reading(name: object) -> Iterator[None]:
     except Exception as error:  # parsers raise almost anything on damaged input
         if isinstance(error, OSError) and error.errno and error.filename:
             raise InputError(f"Cannot read {name}: {error.strerror}.") from error
-        # A parser's message may quote the header, which may name the patient.
-        raise InputError(f"Cannot read {name}: it is truncated or damaged. Copy it again.") from error
+        detail = str(error).partition("\n")[0][:120]
+        raise InputError(f"Cannot read {name}: it is truncated or damaged ({detail}).") from error
 
 
 def load(
