@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
 
 
+@pytest.mark.pitfall(row=10)
 @each_command
 def test_example_runs_and_gives_the_same_bytes_on_any_threads(command, cli, example_files, report):
     line = command.example.removeprefix("mva ") + " --report r.json --quiet" + " --qc qc.png" * command.draws

@@ -23,6 +23,8 @@ def exact_sinogram(ellipses, columns, degrees, *, radius, centre=None, pitch=1.0
     return image(total.mean(axis=2) * radius * pitch, (pitch, 1))
 
 
+@pytest.mark.pitfall(row=19)
+@pytest.mark.pitfall(row=20)
 @given(
     st.sampled_from([96, 97]),
     st.sampled_from([180, 360]),
@@ -73,6 +75,7 @@ def test_project_then_fbp_returns_to_the_same_grid(slices):
     assert np.abs(result.data - source.data).mean() < 0.01 * np.ptp(source.data)
 
 
+@pytest.mark.pitfall(row=21)
 def test_dead_readings_are_repaired_and_bad_geometry_is_refused():
     clean = mva.project(mva.shepp_logan(size=64))
     holed = clean.data.copy()

@@ -23,6 +23,7 @@ def test_overlap_and_hausdorff_match_itk(head):
     assert (score.dice, score.jaccard, score.hausdorff_mm) == pytest.approx(expected)
 
 
+@pytest.mark.pitfall(row=23)
 def test_hd95_is_the_larger_directed_percentile():
     truth, found = np.zeros((2, 120, 5), np.uint8)
     truth[:100, 2] = found[:110, 2] = 1
@@ -31,6 +32,7 @@ def test_hd95_is_the_larger_directed_percentile():
     assert score.mean_surface_mm == pytest.approx(2 * 55 / 210)
 
 
+@pytest.mark.pitfall(row=24)
 def test_an_empty_mask_has_null_distances(head):
     with pytest.warns(mva.MvaWarning, match="Only one"):
         (score,) = mva.compare(head.mask, head.mask.with_data(0 * head.mask.data)).labels

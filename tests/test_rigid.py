@@ -16,6 +16,7 @@ def error_mm(result, truth, mask):
     return np.linalg.norm(result.transform.map(points) - mva.Linear(truth).map(points), axis=1).mean()
 
 
+@pytest.mark.pitfall(row=12)
 @settings(max_examples=8)
 @given(st.tuples(*[st.integers(-180, 180)] * 3), st.tuples(*[st.integers(-300, 300)] * 3))
 def test_any_pose_is_recovered_across_modalities(head, degrees, shift):
@@ -54,6 +55,7 @@ def test_gradient_matches_finite_differences(metric, head):
     assert slope == pytest.approx((ahead - behind) / 2, rel=0.03)
 
 
+@pytest.mark.pitfall(row=13)
 def test_a_slab_lands_on_a_whole_head_either_way(head):
     box = np.s_[0:60, 0:72, 34:45]
     slab = moved(mva.Image(head.t2.data[box], head.t2.grid.cropped(box)), TURN)

@@ -15,6 +15,7 @@ def score(brain, result):
     return mva.compare(brain.labels, result.labels, mask=brain.mask).mean_dice
 
 
+@pytest.mark.pitfall(row=16)
 @pytest.mark.parametrize("contrast", ["t1", "t2", "flair"])
 def test_tissues_are_named_and_measured(contrast, brain):
     scan = mva.simulate_mri(brain.fractions, contrast=contrast, noise_percent=1.5)
@@ -32,6 +33,8 @@ def test_tissues_are_named_and_measured(contrast, brain):
     )
 
 
+@pytest.mark.pitfall(row=16)
+@pytest.mark.pitfall(row=17)
 def test_without_a_contrast_classes_rise_by_mean_and_have_no_tissue_names(head):
     classes = mva.em_segment(head.t2, mask=head.mask).classes
     assert [each.name for each in classes] == ["class 1", "class 2", "class 3"]
@@ -75,6 +78,7 @@ def test_a_whole_head_is_never_named_as_brain(head):
             mva.em_segment(scan, contrast=contrast)
 
 
+@pytest.mark.pitfall(row=14)
 def test_nan_and_wild_voxels_do_not_disturb_the_rest(head):
     values = head.t1.data.copy()
     values[30, 30:40, 30], values[25, 30:40, 30], values[20, 36, 30] = np.nan, -50, 1e9
@@ -139,6 +143,7 @@ def test_chanvese_keeps_single_pixel_lines_when_clean():
         assert np.array_equal(mva.chanvese(image(noisy(truth, sd))).mask.data, truth)
 
 
+@pytest.mark.pitfall(row=18)
 def test_chanvese_foreground_start_and_mask():
     truth = shape(200, 2)
     dark = image(-noisy(truth, 0.4))

@@ -38,6 +38,7 @@ def test_itk_reproduces_rigid_from_its_transform(name, cli, pair):
     assert_itk_agrees("x.nii", "f.nii", "m.nii", sitk.ReadTransform(name))
 
 
+@pytest.mark.pitfall(row=8)
 def test_itk_and_apply_reproduce_demons_from_its_warps(cli, pair, report):
     cli("demons f.nii m.nii -o x.nii --inverse-warp back.nii")
     assert_itk_agrees("x.nii", "f.nii", "m.nii", field("x_warp.nii.gz"))
@@ -59,6 +60,7 @@ def test_itk_reproduces_2d_results_from_png(cli, head):
     assert_itk_agrees("y.nii", "f.png", "m.png", field("y_warp.nii.gz"))
 
 
+@pytest.mark.pitfall(row=8)
 @pytest.mark.parametrize(
     ("interp", "theirs"),
     [("linear", sitk.sitkLinear), ("nearest", sitk.sitkNearestNeighbor), ("cubic", sitk.sitkBSpline)],
@@ -101,6 +103,7 @@ def test_itks_composite_file_is_applied_and_joined(cli, pair):
     assert_itk_agrees("x.nii", "f.nii", "m.nii", sitk.ReadTransform("one.h5"))
 
 
+@pytest.mark.pitfall(row=9)
 def test_points_follow_itk_and_travel_opposite_to_a_dot(cli, pair):
     cli("demons f.nii m.nii -o d.nii")
     fixed, moving = mva.read("f.nii"), mva.read("m.nii")
@@ -157,6 +160,8 @@ def test_a_warp_and_its_inverse_cancel(head):
         mva.apply(head.t1, [warp, start])
 
 
+@pytest.mark.pitfall(row=6)
+@pytest.mark.pitfall(row=7)
 def test_labels_are_recognised_and_never_invented(head):
     atlas = head.labels.with_data(np.array([0, 7, 614454277, 40, 2, 900])[head.labels.data])
     result = mva.apply(atlas, smooth_warp(atlas.grid, 3))
@@ -183,6 +188,7 @@ def test_nan_does_not_spread(interp):
     np.testing.assert_allclose(found.image.data, values, rtol=1e-4)
 
 
+@pytest.mark.pitfall(row=22)
 @pytest.mark.parametrize("affine", [np.eye(4), np.diag([-2, 1, 3, 1]), OBLIQUE])
 def test_ten_percent_expansion_has_jacobian_1_331(affine):
     grid = mva.Grid((6, 7, 8), affine)
