@@ -7,6 +7,7 @@ from pathlib import Path
 
 import core
 import exchange
+import files
 import filters
 import registration
 import tissues
@@ -29,6 +30,7 @@ SECTIONS = {
         tissues.denoising,
         filters.filters,
         filters.classifier,
+        files.files,
         core.pipeline,
         core.core,
         core.scaling,

@@ -49,6 +49,7 @@ def test_chanvese_keeps_single_pixel_lines_when_clean():
         assert np.array_equal(mva.chanvese(image(noisy(truth, sd))).mask.data, truth)
 
 
+@pytest.mark.pitfall(row=18)
 def test_chanvese_foreground_start_and_mask():
     truth = shape(200, 2)
     dark = image(-noisy(truth, 0.4))

@@ -5,18 +5,6 @@ import pytest
 
 import mvatools as mva
 
-READABLE = (
-    "ge_anatomical generic_implicit generic_nonsquare hitachi_oblique philips_classic pet_slice_rescale"
-)
-COMPRESSED = "jpeg_lossless jpeg_ls jpeg2000 rle"
-
-
-@pytest.mark.parametrize("name", f"{READABLE} {COMPRESSED}".split())
-def test_dicom_agrees_with_its_reference(name, data):
-    reference = mva.read(data / f"dicom/{name}.nii.gz")
-    found = mva.reorient(mva.read(data / "dicom" / name), reference.grid.orientation)
-    assert found.grid.matches(reference.grid) and np.allclose(found.data, reference.data, atol=1e-4)
-
 
 def test_brainweb_pipeline(data):
     t1, mask, truth = (

@@ -23,6 +23,7 @@ def score(brain, result):
     return mva.compare(brain.labels, result.labels, mask=brain.mask).mean_dice
 
 
+@pytest.mark.pitfall(row=16)
 @pytest.mark.parametrize("contrast", ["t1", "t2", "flair"])
 def test_tissues_are_named_and_measured(contrast, brain):
     scan = mva.simulate_mri(brain.fractions, contrast=contrast, noise_percent=1.5)
@@ -40,6 +41,8 @@ def test_tissues_are_named_and_measured(contrast, brain):
     )
 
 
+@pytest.mark.pitfall(row=16)
+@pytest.mark.pitfall(row=17)
 def test_without_a_contrast_classes_rise_by_mean_and_have_no_tissue_names(head):
     classes = mva.em_segment(head.t2, mask=head.mask).classes
     assert [each.name for each in classes] == ["class 1", "class 2", "class 3"]
@@ -90,6 +93,7 @@ def test_a_whole_head_is_never_named_as_brain(head):
             mva.em_segment(scan, contrast=contrast)
 
 
+@pytest.mark.pitfall(row=14)
 def test_nan_and_wild_voxels_do_not_disturb_the_rest(head):
     values = head.t1.data.copy()
     values[30, 30:40, 30], values[25, 30:40, 30], values[20, 36, 30] = np.nan, -50, 1e9
@@ -271,12 +275,14 @@ def test_an_atlas_is_registered_and_finds_the_brain_in_a_head(head, cli, scans, 
     assert "--atlas" in cli("em-segment t1.nii.gz --atlas far.nii -o x.nii", 2).err
 
 
+@pytest.mark.pitfall(row=15)
 @pytest.mark.parametrize("contrast", ["t1", "t2"])
 def test_bias_correct_finds_the_field_of_a_whole_head(contrast, brain):
     scan, inside = mva.simulate_mri(brain.fractions, contrast=contrast, bias_percent=40), brain.mask.data > 0
     result = mva.bias_correct(scan.image)
     ratios = (result.bias_field.data / scan.bias_field.data)[inside]
     assert ratios.std() < 0.25 * scan.bias_field.data[inside].std()
+    assert result.bias_field.data[brain.labels.data > 0].mean() == pytest.approx(1, abs=0.02)
     assert np.allclose(result.image.data * result.bias_field.data, scan.image.data, rtol=1e-4)
 
 

@@ -63,7 +63,8 @@ def _top(
 ) -> None:
     """Model-based medical image analysis.
 
-    Commands read NIfTI, DICOM, PNG or TIFF, and write NIfTI and a JSON report. A file named - is a pipe.
+    Commands read NIfTI, DICOM, MINC, NRRD and more, and write NIfTI and a JSON report.
+    A file named - is a pipe.
     """
 
 

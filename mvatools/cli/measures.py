@@ -32,6 +32,7 @@ def compare(
     """Score a result against the truth, and print the table.
 
     Labels get Dice, Jaccard and surface distances; images PSNR, SSIM and correlation; transforms their error.
+    HD95 is the larger of the two directed 95th percentiles.
     """
     first, second = (
         each.image if each.loaded and each.loaded.is_image else each.transform for each in (truth, found)
