@@ -17,6 +17,7 @@ from mvatools.cli import memory, run
 from mvatools.core import allowance
 
 CHEAPEST = {
+    "bias-correct": "t1.nii --mask mask.nii",
     "chanvese": "t1.nii --mask mask.nii",
     "denoise": "t1.nii --mask mask.nii",
     "em-segment": "t1.nii --mask mask.nii --no-bias",
