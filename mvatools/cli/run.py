@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mvatools import __version__
@@ -127,6 +128,7 @@ class Run:
         thread_count()  # refuses a bad MVA_THREADS
         check_paths(self._sources, list(self._targets.values()))
         with self._timed("read"):
+            _import_nibabel_alone()
             from mvatools.io.writing import check_label_table
 
             for target in self._targets.values():
@@ -259,6 +261,16 @@ class Run:
             return {"path": self.hide(source.path), "sha256": file_sha256(source.path)}
         named = {} if source.loaded.study else {"path": self.hide(source.path)}
         return named | {"sha256": source.loaded.sha256(), **geometry(source.loaded.content)}
+
+
+def _import_nibabel_alone() -> None:
+    """nibabel loads pydicom if it can, for a feature that mva does not use, at a sixth of the start-up time."""
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]
+        try:
+            import_module("nibabel")
+        finally:
+            del sys.modules["pydicom"]
 
 
 def _aligned(rows: list[list[str]]) -> str:

@@ -29,7 +29,7 @@ _DEFAULT_SCALE_VOXELS = {
 }
 _MOST_SCALE_VOXELS = 50
 _PLAIN = ("gaussian", "median")  # these take no notice of the noise, or of padding
-_LIKENESS, _BILATERAL_LIKENESS = 0.7, 2.0  # in noise deviations
+_LIKENESS, _BILATERAL_LIKENESS = 0.62, 2.0  # in noise deviations
 _EDGE = 1.1
 _MARGIN_VOXELS = 6
 

@@ -18,10 +18,10 @@ _TRUST = 8.0
 class LocalCorrelation(Force):
     """The squared correlation in a box around each voxel."""
 
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: Level, radius: int = _RADIUS) -> None:
         super().__init__(level)
         fixed = level.fixed.values
-        self._taps = [box_taps(max(round(_RADIUS * scale), 1) if scale else 0) for scale in level.per_voxel]
+        self._taps = [box_taps(max(round(radius * scale), 1) if scale else 0) for scale in level.per_voxel]
         self._fixed_means = np.empty((2, *level.shape), np.float32)
         correlate(fixed, self._taps, self._fixed_means[0])
         correlate(fixed * fixed, self._taps, self._fixed_means[1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
@@ -28,6 +29,7 @@ _FORCES: dict[str, type[Force]] = {
     "mind": Mind,
 }
 _VARIANTS = {"diffeomorphic": Demons, "log-symmetric": SymmetricDemons, "additive": AdditiveDemons}
+_STIFF, _WIDE_RADIUS = 1.9, 3
 _SPLIT_VOXELS = 700_000
 
 
@@ -52,7 +54,7 @@ def demons(
     `init` 'auto' runs an affine registration first; 'identity' trusts the headers. `iterations` has
     a count for each level, coarsest first, each half the spacing of the one before. `metric` 'auto' is
     'lncc' for scans of one contrast, else 'mind'. `smoothness` scales the regularisation; by default it
-    is 1, 2 across modalities, and up to 2.5 once the warp has proved smooth; `regulariser` 'auto'
+    is 1, 2 across modalities, and up to 2.3 once the warp has proved smooth; `regulariser` 'auto'
     then turns from diffusion to elastic.
     `velocity` also returns the field whose flow is the warp.
     Raises ResultError if the images end up apart or unrelated.
@@ -69,7 +71,11 @@ def demons(
         regulariser = "diffusion"
 
     def model(level: Level, field: Array, stiffening: float) -> Model:
-        return _VARIANTS[variant](level, field, force, smoothness or stiffening, regulariser)
+        stiffness = smoothness or stiffening
+        # A warp that is known to be smooth can afford wider windows, which noise sways less.
+        wide = force is LocalCorrelation and regulariser == "auto" and stiffness > _STIFF
+        chosen = partial(LocalCorrelation, radius=_WIDE_RADIUS) if wide else force
+        return _VARIANTS[variant](level, field, chosen, stiffness, regulariser)
 
     job.run(model, adapt=not additive)
     flow = None

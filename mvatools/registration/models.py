@@ -68,7 +68,7 @@ class Demons(Model):
         level, smoothness = self.level, self.smoothness
         self._adam = Adam(level.shape, caution=smoothness**1.5)
         self._bulk, widening = {
-            "auto": (float(np.interp(smoothness, [1, 2.5], [0, 2 * _BULK])), min(smoothness, 1) ** 0.25),
+            "auto": (float(np.interp(smoothness, [1, 2.3], [0, 1.4 * _BULK])), min(smoothness, 1) ** 0.25),
             "diffusion": (0, smoothness**0.25),
             "elastic": (_BULK, smoothness**0.25),
             "curvature": (0, 1.5 * smoothness**0.25),
@@ -131,7 +131,7 @@ class SymmetricDemons(Demons):
     def _find_force(self) -> None:
         backwards = exponential(-self.field)
         if self._reverse is None:
-            self._reverse = type(self.force)(self.level.reversed())
+            self._reverse = self.make_force(self.level.reversed())
             self._reverse.prepare(backwards)
             self._third = self.level.vectors()
         self._reverse(backwards, self._third, self._second)

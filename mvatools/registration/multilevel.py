@@ -34,7 +34,7 @@ MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
 _COARSEST_VOXELS, _CONTRAST_VOXELS = {2: 48, 3: 18}, 48
 _CROSS_MODAL_STIFFENING = 2.0
 # The roughness of a warp between different people, in voxels. Smoother warps are smoothed more.
-_ROUGH, _MOST_STIFFENING = 0.34, 2.5
+_ROUGH, _MOST_STIFFENING = 0.34, 2.3
 _WORTH_REPEATING = 1.5
 
 MakeModel = Callable[[Level, Array, float], Model]  # from a level, its field, and a factor on the smoothness

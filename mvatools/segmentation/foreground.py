@@ -4,7 +4,7 @@ import numpy as np
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield
-from mvatools.filters.distances import grow_or_shrink
+from mvatools.filters.distances import grow_or_shrink, signed_distance
 from mvatools.filters.noise import noise_sd
 from mvatools.filters.regions import Regions
 from mvatools.kernels.separable import gaussian, resize
@@ -39,26 +39,29 @@ def _solid(mask: Array) -> Array:
     """The large parts of a mask, with their holes filled."""
     regions = Regions.of(mask)
     sizes = regions.sizes() * regions.values
-    regions = Regions.of(regions.paint(sizes >= max(0.02 * sizes.max(), 1)))
+    return _filled(regions.paint(sizes >= max(0.02 * sizes.max(), 1)))
+
+
+def _filled(mask: Array) -> Array:
+    regions = Regions.of(mask)
     return regions.paint(regions.values | ~regions.on_border())
 
 
 def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
     """Whether a dark layer lies just under the object's surface, with brighter ones on both sides."""
-    from scipy import ndimage
-
     shape = (
         np.clip(np.rint(grid.spacing_mm * grid.shape / _HEAD_SPACING_MM), 1, grid.shape).astype(int).tolist()
     )
     solid = resize(mask, shape) > 0.5
     for axis in np.flatnonzero(np.array(shape) > 1) if min(shape) > 1 else [0]:
-        in_plane = np.zeros((3, 3, 3), bool)  # fill slice by slice, as a head is open at the neck
-        np.moveaxis(in_plane, axis, 0)[1] = ndimage.generate_binary_structure(2, 1)
-        solid = ndimage.binary_fill_holes(solid, in_plane)
+        # Fill slice by slice, as a head is open at the neck: all at once, laid side by side with gaps.
+        slices = np.pad(np.moveaxis(solid, axis, 0), [(0, 0), (1, 1), (1, 1)])
+        sheet = _filled(slices.reshape(1, -1, slices.shape[2])).reshape(slices.shape)
+        solid = np.ascontiguousarray(np.moveaxis(sheet[:, 1:-1, 1:-1], 0, axis))
     if solid.all() or not solid.any():
         return False
     spacing = grid.resized(shape).spacing_mm
-    layers = np.rint(ndimage.distance_transform_edt(solid, spacing) / max(_HEAD_SPACING_MM, grid.finest_mm))
+    layers = np.rint((-signed_distance(solid, spacing)).clip(min=0) / max(_HEAD_SPACING_MM, grid.finest_mm))
     deepest = min(layers.max() / 2, 1.5 * _SKULL_DEPTH_MM / max(_HEAD_SPACING_MM, grid.finest_mm))
     values = resize(volume, shape)
     values = values - min(np.median(values[~solid]), values[solid].min())

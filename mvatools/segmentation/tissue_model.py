@@ -15,7 +15,7 @@ from mvatools.segmentation.mixture import Mixture
 from mvatools.segmentation.posteriors import Judge
 from mvatools.segmentation.potts import potts
 
-_OWN_SHARE = 0.5  # of a noisy voxel's value, against its denoised one; the Potts prior does the rest
+_OWN_SHARE = 0.4  # of a noisy voxel's value, against its denoised one; the Potts prior does the rest
 _FINE_MM = 1.0  # in larger voxels, neighbours say less of each other
 # The chance that a fine voxel between the two extreme classes holds those alone. On a ventricle's wall,
 # CSF and white matter blend into the shade of grey matter.
