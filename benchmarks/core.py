@@ -32,12 +32,6 @@ def core(bench: Bench) -> None:
         scores = [getattr(mva.compare(truth, each), measure) for each in found]
         row(ours.split()[0], measure, scores[0], seconds[0], theirs.split()[0], scores[1], seconds[1])
 
-    section = mva.shepp_logan(size=512)
-    sinogram = mva.project(section, views=720).data
-    mva.write("s.nii", mva.Image(np.repeat(sinogram[..., None], 64, 2), mva.Grid.centred((512, 720, 64))))
-    stack = mva.Image(np.repeat(section.data[..., None], 64, 2), mva.Grid.centred((512, 512, 64)))
-    versus("fbp s.nii --angles 0:180", "algotom s.nii", "correlation", stack)
-
     truth, noisy = _shapes(128, 3)
     mva.write("shape.nii.gz", noisy)
     versus("chanvese shape.nii.gz", "morphological_chan_vese shape.nii.gz", "mean_dice", truth)

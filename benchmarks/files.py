@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pydicom
-from harness import Bench, header, row
+from harness import Bench, best_of, header, row
 
 import mvatools as mva
 
@@ -32,15 +30,6 @@ def _ct_series(bench: Bench, folder: Path, count: int) -> None:
         file.save_as(folder / f"{index:05}.dcm")
 
 
-def _best(task: Callable[[], object]) -> float:
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        task()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
-
-
 def _megabytes(path: str) -> int:
     return round(Path(path).stat().st_size / 2**20)
 
@@ -51,7 +40,7 @@ def _dicom(bench: Bench) -> None:
     packer = "pigz" if shutil.which("pigz") else "no pigz"
     for count, settings in ((50, ["-z y"]), (500, ["-z y", "-z y -1"])):
         _ct_series(bench, folder := Path(f"ct{count}"), count)
-        ours = _best(lambda: bench.mva(f"convert {folder} -o ct.nii.gz"))
+        ours = best_of(lambda: bench.mva(f"convert {folder} -o ct.nii.gz"))
         peak = json.loads(Path("ct.mva.json").read_text())["peak_memory_mb"]
         for options in settings:
             theirs = bench.timed(
@@ -74,13 +63,17 @@ def _dicom(bench: Bench) -> None:
 
 def _in_process(name: str, image: mva.Image) -> None:
     def theirs(path: str) -> float:
-        return _best(lambda: np.asarray(nibabel.load(path).dataobj))
+        return best_of(lambda: np.asarray(nibabel.load(path).dataobj))
 
     held = nibabel.Nifti1Image(image.data, image.grid.affine)
     for step, *seconds in (
-        ("write", _best(lambda: mva.write("m.nii.gz", image)), _best(lambda: nibabel.save(held, "n.nii.gz"))),
-        ("read mva's file", _best(lambda: mva.read("m.nii.gz")), theirs("m.nii.gz")),
-        ("read nibabel's file", _best(lambda: mva.read("n.nii.gz")), theirs("n.nii.gz")),
+        (
+            "write",
+            best_of(lambda: mva.write("m.nii.gz", image)),
+            best_of(lambda: nibabel.save(held, "n.nii.gz")),
+        ),
+        ("read mva's file", best_of(lambda: mva.read("m.nii.gz")), theirs("m.nii.gz")),
+        ("read nibabel's file", best_of(lambda: mva.read("n.nii.gz")), theirs("n.nii.gz")),
     ):
         row(name, step, *seconds, seconds[1] / seconds[0])
 

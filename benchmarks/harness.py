@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -65,6 +67,10 @@ class Bench:
 @cache
 def _model(path: Path) -> mva.Image:
     return mva.simulate_mri(mva.read(path), tissues="brainweb", spacing_mm=1).fractions()
+
+
+def best_of(task: Callable[[], object]) -> float:
+    return min(timeit.repeat(task, number=1, repeat=3))
 
 
 def rician(image: mva.Image, sd: float, rng: np.random.Generator) -> mva.Image:

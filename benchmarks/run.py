@@ -9,6 +9,7 @@ import core
 import exchange
 import files
 import filters
+import imaging
 import registration
 import tissues
 from harness import Bench
@@ -31,6 +32,8 @@ SECTIONS = {
         filters.filters,
         filters.classifier,
         files.files,
+        imaging.fbp,
+        imaging.mlem,
         core.pipeline,
         core.core,
         core.scaling,

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from mvatools.core.errors import ResultError as ResultError
     from mvatools.core.grid import Grid as Grid
     from mvatools.core.image import Image as Image
+    from mvatools.core.kspace import KSpace as KSpace
     from mvatools.core.layout import reorient as reorient
     from mvatools.core.points import Points as Points
+    from mvatools.core.stack import Stack as Stack
     from mvatools.core.threads import set_threads as set_threads
     from mvatools.filters.arithmetic import calc as calc
     from mvatools.filters.denoising import denoise as denoise
@@ -34,13 +36,21 @@ if TYPE_CHECKING:
     from mvatools.filters.morphology import opening as opening
     from mvatools.filters.resampling import resample as resample
     from mvatools.filters.thresholds import threshold as threshold
+    from mvatools.imaging.cartesian import kspace as kspace
+    from mvatools.imaging.emission import mlem as mlem
     from mvatools.imaging.head import brain_phantom as brain_phantom
     from mvatools.imaging.mri import simulate_mri as simulate_mri
+    from mvatools.imaging.projection import Projector as Projector
     from mvatools.imaging.projection import project as project
     from mvatools.imaging.reconstruction import fbp as fbp
+    from mvatools.imaging.scanners import simulate_ct as simulate_ct
+    from mvatools.imaging.scanners import simulate_pet as simulate_pet
+    from mvatools.imaging.scanners import simulate_ultrasound as simulate_ultrasound
     from mvatools.imaging.shepp_logan import shepp_logan as shepp_logan
     from mvatools.io.files import info as info
+    from mvatools.io.files import open_stack as open_stack
     from mvatools.io.files import read as read
+    from mvatools.io.files import read_kspace as read_kspace
     from mvatools.io.files import read_points as read_points
     from mvatools.io.files import read_transform as read_transform
     from mvatools.io.models import read_classifier as read_classifier
@@ -73,6 +83,11 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "biophysics.growth": ["tumour"],
     "core.errors": ["InputError", "MvaWarning", "ResultError"],
+    "core.kspace": ["KSpace"],
+    "core.stack": ["Stack"],
+    "imaging.cartesian": ["kspace"],
+    "imaging.emission": ["mlem"],
+    "imaging.scanners": ["simulate_ct", "simulate_pet", "simulate_ultrasound"],
     "core.grid": ["Grid"],
     "core.image": ["Image"],
     "core.layout": ["reorient"],
@@ -100,10 +115,10 @@ _EXPORTS = {
     "segmentation.classification": ["classify_apply", "classify_train"],
     "imaging.head": ["brain_phantom"],
     "imaging.mri": ["simulate_mri"],
-    "imaging.projection": ["project"],
+    "imaging.projection": ["Projector", "project"],
     "imaging.reconstruction": ["fbp"],
     "imaging.shepp_logan": ["shepp_logan"],
-    "io.files": ["info", "read", "read_points", "read_transform"],
+    "io.files": ["info", "open_stack", "read", "read_kspace", "read_points", "read_transform"],
     "io.writing": ["convert", "write"],
     "core.points": ["Points"],
     "registration.closest_points": ["icp"],

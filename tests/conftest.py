@@ -98,6 +98,8 @@ def example_inputs(head):
         "bold.nii.gz": mva.Image(np.stack(frames, 3), head.t2.grid),
         "section.nii.gz": section,
         "sinogram.nii.gz": mva.project(section),
+        "counts.nii.gz": mva.simulate_pet(section, as_is=True).sinogram,
+        "kspace.nii.gz": mva.simulate_mri(mva.crop(head.fractions, box=np.s_[:, :, 28:31])).kspace(4, 2),
         "tissue.nii.gz": mva.em_segment(head.t1, mask=head.mask, contrast="t1").labels,
         "atlas_labels.nii.gz": head.other_labels,
         "model.npz": mva.classify_train([(head.other_t1, head.other_labels)], samples=5000, trees=8),

@@ -61,3 +61,13 @@ def write_series(folder, stored, *, cosines=(1, 0, 0, 0, 1, 0), origins=None, ta
         file.PixelSpacing = [2, 0.5]
         file.update(tags(index))
         file.save_as(f"{folder}/{series[-6:]}_{99 - index}", enforce_file_format=True)
+
+
+def ellipse_integrals(ellipses, t, theta):
+    """Along the lines x cos(theta) + y sin(theta) = t, in closed form."""
+    total = 0
+    for value, a, b, x, y, tilt in ellipses:
+        reach = (a * np.cos(theta - np.radians(tilt))) ** 2 + (b * np.sin(theta - np.radians(tilt))) ** 2
+        offset = t - x * np.cos(theta) - y * np.sin(theta)
+        total = total + 2 * value * a * b * np.sqrt(np.maximum(reach - offset**2, 0)) / reach
+    return total

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import image
+from helpers import ellipse_integrals, image
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -15,12 +15,9 @@ def exact_sinogram(ellipses, columns, degrees, *, radius, centre=None, pitch=1.0
     """Line integrals of ellipses given in a unit square of `radius` columns, averaged over each column."""
     centre = (columns - 1) / 2 if centre is None else centre
     t = (np.arange(columns)[:, None, None] + np.linspace(-0.4, 0.4, 5) - centre) / radius
-    theta, total = np.radians(degrees)[:, None], 0
-    for value, a, b, x, y, tilt in ellipses:
-        reach = (a * np.cos(theta - np.radians(tilt))) ** 2 + (b * np.sin(theta - np.radians(tilt))) ** 2
-        offset = t - x * np.cos(theta) - y * np.sin(theta)
-        total = total + 2 * value * a * b * np.sqrt(np.maximum(reach - offset**2, 0)) / reach
-    return image(total.mean(axis=2) * radius * pitch, (pitch, 1))
+    return image(
+        ellipse_integrals(ellipses, t, np.radians(degrees)[:, None]).mean(axis=2) * radius * pitch, (pitch, 1)
+    )
 
 
 @pytest.mark.pitfall(row=19)
@@ -50,7 +47,7 @@ def test_the_axis_is_found_in_noise_also_for_a_wide_object(offset, span, radius)
     clean = exact_sinogram(ellipses, 180, degrees, radius=radius, centre=89.5 + offset)
     noise = np.random.default_rng(0).normal(0, 0.01 * clean.data.max(), clean.data.shape)
     assert mva.fbp(clean.with_data(clean.data + noise), angles=degrees).centre == pytest.approx(
-        89.5 + offset, abs=0.3
+        89.5 + offset, abs=0.25
     )
 
 

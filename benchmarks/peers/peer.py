@@ -58,17 +58,66 @@ def dipy(scan, sigma, method, output):
     )
 
 
-def algotom(sinogram, output):
+def _astra_projector(columns, views):
+    import astra
     import numpy as np
-    from algotom.rec.reconstruction import fbp_reconstruction
 
+    geometry = astra.create_proj_geom("parallel", 1.0, columns, np.linspace(0, np.pi, views, endpoint=False))
+    return astra.OpTomo(astra.create_projector("linear", geometry, astra.create_vol_geom(columns, columns)))
+
+
+def _reconstruct(method, values):
+    import numpy as np
+
+    columns, views, _ = values.shape
+    if method == "astra":
+        projector = _astra_projector(columns, views)
+        return np.stack([projector.reconstruct("FBP", each.copy()).T for each in values.T], axis=2)
+    from algotom.rec import reconstruction
+
+    settings = {
+        "angles": np.linspace(0, np.pi, views, endpoint=False),
+        "filter_name": None,
+        "apply_log": False,
+    }
+    stack = np.ascontiguousarray(values.transpose(1, 2, 0))
+    stack = stack[:, 0] if stack.shape[1] == 1 else stack
+    if method == "algotom":
+        found = reconstruction.fbp_reconstruction(stack, (columns - 1) / 2, gpu=False, **settings)
+    else:
+        found = reconstruction.dfi_reconstruction(stack, (columns - 1) / 2, **settings)
+    return found.reshape(columns, -1, columns).transpose(2, 0, 1)
+
+
+def reconstruct(method, sinogram, output):
     image, values = load(sinogram)
-    angles = np.linspace(0, np.pi, values.shape[1], endpoint=False)
-    settings = {"angles": angles, "filter_name": None, "apply_log": False, "gpu": False}
-    found = fbp_reconstruction(
-        np.ascontiguousarray(values.transpose(1, 2, 0)), (len(values) - 1) / 2, **settings
+    save(_reconstruct(method, values)[:, ::-1], image, output)
+
+
+def _time(task):
+    import timeit
+    from pathlib import Path
+
+    Path("seconds.txt").write_text(str(min(timeit.repeat(task, number=1, repeat=4))))
+
+
+def time_algotom(sinogram):
+    values = load(sinogram)[1]
+    _time(lambda: _reconstruct("algotom", values))
+
+
+def time_astra_mlem(sinogram):
+    import numpy as np
+
+    slices = np.ascontiguousarray(load(sinogram)[1].T)
+    projector = _astra_projector(*slices.shape[:0:-1])
+    sensitivity = projector.BP(np.ones_like(slices[0])) + 1e-6
+    activity = np.ones_like(sensitivity)
+    _time(
+        lambda: [
+            activity * projector.BP(each / (projector.FP(activity) + 1e-6)) / sensitivity for each in slices
+        ]
     )
-    save(found.transpose(2, 0, 1)[:, ::-1], image, output)
 
 
 def morphological_chan_vese(scan, output):

@@ -17,6 +17,7 @@ from mvatools.core.errors import InputError
 
 _FAMILIES = (
     "imaging",
+    "simulation",
     "filters",
     "image_filters",
     "morphology",

@@ -137,6 +137,13 @@ def tissue_numbers(text: str | None) -> list[int] | None:
     return [int(value) for value in values]
 
 
+def fan_distances(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    to_axis, to_detector = numbers(text, "--fan", "570,1040")
+    return to_axis, to_detector
+
+
 def init_option(auto: str) -> Reads:
     text = (
         f"auto {auto}; identity trusts the files' positions; a file holds a linear transform to start from."
@@ -158,3 +165,10 @@ Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]
 TISSUES_HELP = "The tissues' labels (or volumes, from 1), if the file does not name them."
 Tissues = Annotated[str | None, typer.Option(metavar="CSF,GM,WM", help=TISSUES_HELP)]
+Views = Annotated[int | None, typer.Option(help="The number of views. Default: enough for the detector.")]
+FanOption = Annotated[
+    str | None,
+    typer.Option(
+        "--fan", metavar="TO_AXIS,TO_DETECTOR", help="A fan beam: the source's two distances, in mm."
+    ),
+]

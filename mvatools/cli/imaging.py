@@ -1,4 +1,4 @@
-"""fbp, project, phantom and simulate."""
+"""fbp, project, mlem and kspace."""
 
 import re
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,28 +7,28 @@ import typer
 
 import mvatools
 from mvatools.cli.arguments import (
-    TISSUES_HELP,
+    FanOption,
     Reads,
     Seed,
     Source,
     Target,
-    TissueMap,
+    Views,
     Writes,
-    number_list,
+    fan_distances,
+    image_of,
     numbers,
-    tissue_numbers,
 )
 from mvatools.cli.registry import command
 from mvatools.cli.run import Run
 from mvatools.core import options
 from mvatools.core.errors import InputError
+from mvatools.io import paths
 
 if TYPE_CHECKING:
     from mvatools.imaging.angles import Angles
 
 FAMILY = "Imaging"
 _SPAN = r"\s*[-+.\d]+\s*:\s*[-+.\d]+\s*"
-Spacing = Annotated[float, typer.Option(metavar="MM", help="The voxel size.")]
 
 
 def _angles_option(help: str) -> Reads:
@@ -55,16 +55,36 @@ def _slices(text: str | None) -> slice | None:
     return slice(int(match[1] or 0), int(match[2]) if match[2] else None)
 
 
+def _level_option(flag: str, help: str) -> Reads:
+    return Reads(help, (flag,), "FILE|VALUE" + "|auto" * (flag == "--flats"), words=r"auto|[\d.]+(e\d+)?")
+
+
+def _level(source: Source | None) -> Any:
+    if source is None or source.path:
+        return image_of(source)
+    return source.text if source.text == "auto" else numbers(source.text, source.marker.flags[0], "4000")[0]
+
+
+KnownAngles = Annotated[
+    Source | None, _angles_option("Degrees: a span without its STOP, or a list. Default: the file's own.")
+]
+
+
 @command("fbp", FAMILY, "mva fbp sinogram.nii.gz --angles 0:180 -o slice.nii.gz")
 def fbp(
     run: Run,
     sinogram: Annotated[
         Source, Reads("Line integrals with axes (column, angle, slice), or DXchange HDF5.", preload=False)
     ],
-    output: Annotated[Target, Writes("image", "Attenuation per mm, or per pixel if the pitch is unknown.")],
-    angles: Annotated[
-        Source | None, _angles_option("Degrees: a span without its STOP, or a list. Default: the file's own.")
-    ] = None,
+    output: Annotated[
+        Target,
+        Writes(
+            "image",
+            "Attenuation per mm, or per pixel if the pitch is unknown.",
+            suffixes=paths.NIFTI + paths.TIFF,
+        ),
+    ],
+    angles: KnownAngles = None,
     slices: Annotated[
         str | None, typer.Option(metavar="A:B", help="Only slices A to B-1, counting from 0.")
     ] = None,
@@ -82,18 +102,52 @@ def fbp(
         float | None,
         typer.Option(metavar="MU_WATER", help="Write Hounsfield units, given water's attenuation per mm."),
     ] = None,
+    fan: FanOption = None,
+    rings: Annotated[bool, typer.Option("--rings", help="Remove the stripes that become rings.")] = False,
+    flats: Annotated[
+        Source | None,
+        _level_option(
+            "--flats", "The open beam, if the sinogram holds counts. auto takes the detector's ends."
+        ),
+    ] = None,
+    darks: Annotated[
+        Source | None, _level_option("--darks", "What the detector reads without the beam.")
+    ] = None,
+    radiographs: Annotated[
+        bool,
+        typer.Option(
+            "--radiographs", help="The input's axes are (column, slice, angle): a picture for each view."
+        ),
+    ] = False,
 ) -> None:
-    """Reconstruct parallel-beam projections by filtered back-projection."""
+    """Reconstruct parallel or fan-beam projections by filtered back-projection."""
+    from mvatools.imaging.reconstruction import as_sinogram, per_pixel
+
     axis: Any = centre if centre in (None, "auto") else numbers(str(centre), "--centre", "255.5")[0]
-    run.load(sinogram, _slices(slices))
+    run.load(sinogram, lazy=not radiographs)
+    assert sinogram.loaded
+    whole = as_sinogram(sinogram.image) if radiographs else sinogram.loaded.stack()
+    part = _slices(slices)
+    levels = [per_pixel(_level(each), whole, part) for each in (flats, darks)]
     result = mvatools.fbp(
-        sinogram.image, angles=_angles(angles) if angles else None, filter=filter, centre=axis, hu=hu
+        run.timed_stack(whole.part(part) if part else whole, "read"),
+        angles=_angles(angles) if angles else None,
+        filter=filter,
+        centre=axis,
+        hu=hu,
+        fan_mm=fan_distances(fan),
+        rings=rings,
+        flats=levels[0],
+        darks=levels[1],
     )
-    output.content = result.image
-    run.parameters |= {"centre": result.centre, "angles_degrees": result.angles_degrees}
-    run.results = {"centre": result.centre, "units": result.units, "views": len(result.angles_degrees)}
+    output.content, middle = run.timed_stack(result.image, "compute"), len(result.image) // 2
+    run.parameters |= {"centre": result.centre, "angles_degrees": result.angles_degrees, "fan": result.fan_mm}
+    run.record(result, "centre", "units", "method")
+    run.results["views"] = len(result.angles_degrees)
     run.summary = f"axis at column {result.centre:.2f}, values {'in HU' if hu else result.units}"
-    run.picture(lambda draw: draw.reconstruction(result.image, result.centre))
+    run.picture(
+        lambda draw: draw.reconstruction(result.image.part(slice(middle, middle + 1)).image(), result.centre)
+    )
 
 
 @command("project", FAMILY, "mva project section.nii.gz -o sinogram.nii.gz")
@@ -101,114 +155,90 @@ def project(
     run: Run,
     image: Annotated[Source, Reads("Attenuation per mm. Slices lie along its third axis.")],
     output: Annotated[Target, Writes("image", "The sinogram, which records its geometry for fbp.")],
-    angles: Annotated[Source, _angles_option("Degrees: a span without its STOP, or a list.")] = "0:180",  # type: ignore[assignment]
-    views: Annotated[
-        int | None, typer.Option(help="Views in the span. Default: enough for the detector.")
+    angles: Annotated[
+        Source | None,
+        _angles_option("Degrees: a span without its STOP, or a list. Default: 0:180; 0:360 for a fan."),
     ] = None,
+    views: Views = None,
+    fan: FanOption = None,
 ) -> None:
-    """Compute the parallel-beam projections of an image."""
-    output.content = sinogram = mvatools.project(image.image, angles=_angles(angles), views=views)
+    """Compute the parallel or fan-beam projections of an image."""
+    output.content = sinogram = mvatools.project(
+        image.image, angles=_angles(angles) if angles else None, views=views, fan_mm=fan_distances(fan)
+    )
     columns, views = sinogram.grid.shape[:2]
-    run.parameters["views"] = views
+    run.parameters |= {"views": views, "angles": angles.text if angles else "0:360" if fan else "0:180"}
     run.results = {"columns": columns, "views": views, "centre": (columns - 1) / 2}
     run.summary = f"{views} views of {columns} columns"
     run.picture(lambda draw: draw.overview(sinogram, "Sinogram"))
 
 
-@command("phantom shepp-logan", FAMILY, "mva phantom shepp-logan -o section.nii.gz")
-def shepp_logan(
+@command("mlem", FAMILY, "mva mlem counts.nii.gz -o activity.nii.gz")
+def mlem(
     run: Run,
-    output: Annotated[Target, Writes("image", "The phantom, with values from 0 to 1.")],
-    size: Annotated[int, typer.Option(help="Pixels a side.")] = options.SHEPP_LOGAN_SIZE,
-    spacing: Spacing = options.PHANTOM_SPACING_MM,
-) -> None:
-    """Draw the 2D Shepp-Logan head section."""
-    output.content = mvatools.shepp_logan(size=size, spacing_mm=spacing)
-    run.picture(lambda draw: draw.overview(output.content, "Shepp-Logan phantom"))
-
-
-@command("phantom brain", FAMILY, "mva phantom brain --spacing 2 --seed 1 -o head.nii.gz --mask brain.nii.gz")
-def brain(
-    run: Run,
-    output: Annotated[
-        Target,
-        Writes("image", "Labels: 1 CSF, 2 grey matter, 3 white matter, 4 skull, 5 scalp.", labels=True),
-    ],
-    fractions: Annotated[
-        Target | None, Writes("fractions", "Each tissue's share of each voxel.", ("--fractions",))
+    sinogram: Annotated[Source, Reads("Counts with axes (column, angle, slice).")],
+    output: Annotated[Target, Writes("image", "The activity, as counts for each mm of a ray.")],
+    angles: KnownAngles = None,
+    centre: Annotated[
+        float | None,
+        typer.Option(metavar="COLUMN", help="The axis. Default: the file's own, else the middle."),
     ] = None,
-    mask: Annotated[
-        Target | None, Writes("mask", "The brain mask: labels 1 to 3.", ("--mask",), labels=True)
+    iterations: Annotated[
+        int | None, typer.Option(help="Default: from a trial on part of the counts.")
     ] = None,
-    spacing: Spacing = options.PHANTOM_SPACING_MM,
+    subsets: Annotated[
+        int, typer.Option(help="Ordered subsets; n of them need n times fewer iterations.")
+    ] = options.SUBSETS,
+    attenuation: Annotated[Source | None, Reads("A map of attenuation per mm.", ("--attenuation",))] = None,
     seed: Seed = options.SEED,
 ) -> None:
-    """Make a head with folded cortex, ventricles and skull. Each seed is another person."""
-    head = mvatools.brain_phantom(spacing_mm=spacing, seed=seed)
-    for target, image in ((output, head.labels), (fractions, head.fractions), (mask, head.mask)):
-        if target:
-            target.content = image
-    run.picture(lambda draw: draw.overview(head.labels, "Head phantom"))
-
-
-@command("simulate mri", FAMILY, "mva simulate mri head.nii.gz --contrast t1 -o t1.nii.gz")
-def mri(
-    run: Run,
-    tissue: TissueMap,
-    output: Annotated[Target, Writes("image", "The scan. Its brightest brain tissue reads 1000.")],
-    contrast: Annotated[
-        options.Contrast, typer.Option(case_sensitive=False, help="The weighting.")
-    ] = options.MRI_CONTRAST,
-    tr: Annotated[
-        float | None, typer.Option(metavar="MS", help="Repetition time. Default: the contrast's.")
-    ] = None,
-    te: Annotated[
-        float | None, typer.Option(metavar="MS", help="Echo time. Default: the contrast's.")
-    ] = None,
-    noise_percent: Annotated[
-        float, typer.Option(help="Rician noise, of the brightest brain tissue.")
-    ] = options.NOISE_PERCENT,
-    bias_percent: Annotated[
-        float, typer.Option(help="The bias field's range over the brain.")
-    ] = options.BIAS_PERCENT,
-    bias_field: Annotated[
-        Target | None, Writes("bias_field", "The true bias field.", ("--bias-field",))
-    ] = None,
-    fractions: Annotated[
-        Target | None, Writes("fractions", "Each tissue's true share of each voxel.", ("--fractions",))
-    ] = None,
-    spacing: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MM", help="Merge the map's voxels to this size, or to X,Y,Z, with partial volumes."
-        ),
-    ] = None,
-    tissues: Annotated[
-        str | None,
-        typer.Option(
-            metavar="CSF,GM,WM|brainweb", help=f"{TISSUES_HELP} brainweb names all of a crisp BrainWeb model."
-        ),
-    ] = None,
-    seed: Seed = options.SEED,
-) -> None:
-    """Simulate a spin-echo MR scan with a bias field and noise."""
-    result = mvatools.simulate_mri(
-        tissue.image,
-        contrast=contrast,
-        tr_ms=tr,
-        te_ms=te,
-        noise_percent=noise_percent,
-        bias_percent=bias_percent,
-        tissues="brainweb" if str(tissues).lower() == "brainweb" else tissue_numbers(tissues),
-        spacing_mm=number_list(spacing, "--spacing", "1,1,3"),
+    """Reconstruct emission counts by maximum likelihood (MLEM and OSEM)."""
+    result = mvatools.mlem(
+        sinogram.image,
+        angles=_angles(angles) if angles else None,
+        centre=centre,
+        iterations=iterations,
+        subsets=subsets,
+        attenuation=image_of(attenuation),
         seed=seed,
     )
-    if fractions:
-        fractions.content = result.fractions()
     output.content = result.image
-    if bias_field:
-        bias_field.content = result.bias_field
-    run.parameters |= {"tr": result.tr_ms, "te": result.te_ms}
-    run.results = {"tissue_means": result.tissue_means, "noise_sd": result.noise_sd}
-    run.summary = f"TR {result.tr_ms:g} ms, TE {result.te_ms:g} ms, noise SD {result.noise_sd:g}"
-    run.picture(lambda draw: draw.overview(result.image, "Simulated scan"))
+    run.parameters |= {
+        "iterations": result.iterations,
+        "centre": result.centre,
+        "angles_degrees": result.angles_degrees,
+    }
+    run.record(result, "iterations", "log_likelihood", "counts", "expected_counts")
+    run.summary = f"{result.iterations} iterations on {result.counts:,.0f} counts"
+    run.picture(lambda draw: draw.reconstruction(result.image, result.centre))
+
+
+@command("kspace", FAMILY, "mva kspace kspace.nii.gz -o magnitude.nii.gz")
+def kspace(
+    run: Run,
+    kspace: Annotated[Source, Reads("Complex NIfTI, .npy or .npz, with 0 where no sample was taken.")],
+    output: Annotated[Target, Writes("image", "The magnitude, with the coils combined.")],
+    axes: Annotated[
+        str | None,
+        typer.Option(metavar="coil,k,k", help="Each axis: k, coil or slice. Default: from the data."),
+    ] = None,
+    smoothness: Annotated[
+        float, typer.Option(help="Scales the regularisation of SENSE, which follows the noise.")
+    ] = options.SMOOTHNESS,
+) -> None:
+    """Reconstruct Cartesian k-space, and unfold it by SENSE if it is undersampled."""
+    assert kspace.loaded
+    result = mvatools.kspace(
+        kspace.loaded.kspace(), axes=None if axes is None else axes.split(","), smoothness=smoothness
+    )
+    output.content = result.image
+    run.parameters["axes"] = ",".join(result.axes)
+    run.record(result, "coils", "acceleration", "method")
+    run.summary = (
+        f"axes {run.parameters['axes']}; {result.coils} coils, acceleration {result.acceleration:.3g}"
+    )
+    run.picture(
+        lambda draw: draw.overview(
+            result.image, "Magnitude. Ghosts of the outline mean that it is still folded."
+        )
+    )

@@ -12,7 +12,6 @@ BYTES_PER_VOXEL = {
     "demons": (20, 80),
     "denoise": (4, 40),
     "em-segment": (3, 20),
-    "fbp": (0, 20),
     "ffd": (20, 80),
     "fluid": (20, 80),
     "rigid": (4, 25),

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -23,6 +24,7 @@ from mvatools.io.staging import Staging, is_device
 
 if TYPE_CHECKING:
     from mvatools.core.image import Image
+    from mvatools.core.stack import Stack
     from mvatools.io.files import Listing
     from mvatools.qc.sheet import Picture
 
@@ -97,10 +99,16 @@ class Run:
 
             self._targets["qc"].content = draw(pictures)
 
-    def load(self, source: Source, slices: slice | None = None, listing: "Listing" = "never") -> None:
+    def load(
+        self, source: Source, slices: slice | None = None, listing: "Listing" = "never", *, lazy: bool = False
+    ) -> None:
         """Read an input that was not preloaded."""
         with self._timed("read"):
-            self._load(source, slices, listing)
+            self._load(source, slices, listing, lazy)
+
+    def timed_stack(self, stack: "Stack", phase: str) -> "Stack":
+        """A stack whose work, done later while the output is written, still counts as `phase`."""
+        return replace(stack, read=self._timed(phase)(stack.read))
 
     def release(self, source: Source) -> None:
         """Free an input's voxels, keeping what the report says of it."""
@@ -143,7 +151,6 @@ class Run:
                 self._failure = str(error)
         if self.parameters.get("pixel_size") and not self._sized:
             warn("--pixel-size was not used: each input states its own size.")
-        self._console.close()
         self._write()
         if self._failure:
             self._console.error(self._failure)
@@ -158,7 +165,9 @@ class Run:
         yield
         self._seconds[phase] += time.perf_counter() - start - (sum(self._seconds.values()) - nested)
 
-    def _load(self, source: Source, slices: slice | None = None, listing: "Listing" = "never") -> None:
+    def _load(
+        self, source: Source, slices: slice | None = None, listing: "Listing" = "never", lazy: bool = False
+    ) -> None:
         from mvatools.io.files import load
 
         assert source.path is not None
@@ -168,6 +177,7 @@ class Run:
             slices=slices,
             frame=self.parameters.get("frame"),
             listing=listing,
+            lazy=lazy,
         )
         self._sized |= source.loaded.sized
         self._read_files += source.loaded.files
@@ -195,6 +205,7 @@ class Run:
                 staging.add(
                     STREAM, lambda stream: stream.write(_aligned(self.table).encode(errors="replace"))
                 )
+            self._console.close()
             staging.publish(
                 last=next((each.path for each in self._targets.values() if each.marker.is_main), None)
             )
@@ -264,7 +275,7 @@ class Run:
 
 
 def _import_nibabel_alone() -> None:
-    """nibabel loads pydicom if it can, for a feature that mva does not use, at a sixth of the start-up time."""
+    """nibabel loads pydicom if it can, for a feature that mva does not use. That is a sixth of start-up."""
     if "pydicom" not in sys.modules:
         sys.modules["pydicom"] = None  # type: ignore[assignment]
         try:

@@ -16,6 +16,7 @@ class Acquisition:
     angles_degrees: Array | None = None
     centre: float | None = None
     source: Grid | None = None  # the grid of the image that was projected
+    fan_mm: tuple[float, float] | None = None  # from the source to the axis, and to the flat detector
 
 
 @dataclass(frozen=True, eq=False)

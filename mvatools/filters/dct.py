@@ -16,7 +16,8 @@ def shrink(noisy: Array, pilot: Array | None = None) -> Array:
     """Cut small coefficients or, given a `pilot` estimate, weight each as a Wiener filter would."""
     # A slice is repeated into a block's depth, which doubles its coefficients.
     is_slice = noisy.shape[0] == 1
-    # Blocks start at every second row and plane. The second pass takes those between, which hides their seams.
+    # Blocks start at every second row and plane. The second pass takes those between, which hides their
+    # seams.
     edge = 2 if pilot is None else 3
     margins = [(0, 3) if size == 1 else (edge, edge + size % 2) for size in noisy.shape[:2]] + [(3, 3)]
     padded = np.pad(noisy, margins, mode="reflect")

@@ -6,6 +6,7 @@ import numpy as np
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
+from mvatools.core.stack import Stack
 
 # A tuple (start, stop) is an even spread without its stop; anything else lists every angle.
 Angles = tuple[float, float] | Sequence[float] | Array
@@ -29,12 +30,22 @@ def as_degrees(angles: Angles, views: int) -> Array:
     return degrees
 
 
-def refuse_radians(degrees: Array) -> None:
+def sinogram_degrees(sinogram: Stack, angles: Angles | None) -> Array:
+    """The given angles, else the sinogram's own, checked against its shape."""
+    columns, views = sinogram.grid.shape[:2]
+    if angles is None and sinogram.acquisition:
+        angles = sinogram.acquisition.angles_degrees
+    if angles is None:
+        raise InputError("The sinogram does not hold its angles; give --angles START:STOP, such as 0:180.")
+    if min(views, columns) < 4:
+        raise InputError(f"A sinogram needs 4 columns and 4 views at least; this has {columns} and {views}.")
+    degrees = as_degrees(angles, views)
     if np.ptp(degrees) < _LEAST_SPAN_DEGREES:
         raise InputError(
             f"The angles span only {np.ptp(degrees):.3g} degrees. "
             "If they are radians, give degrees with --angles."
         )
+    return degrees
 
 
 def view_weights(degrees: Array) -> Array:

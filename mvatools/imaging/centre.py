@@ -11,7 +11,7 @@ _AGREE_COLUMNS = 2.0
 _POOR_MIRROR = 0.12
 
 
-def find_centre(views: Array, degrees: Array) -> float:
+def find_centre(views: Array, degrees: Array, *, quiet: bool = False) -> float:
     """The axis of one slice's sinogram, of shape (angle, column).
 
     A view mirrored about the axis is the view from the other side, which holds for any object. If
@@ -30,7 +30,7 @@ def find_centre(views: Array, degrees: Array) -> float:
                 "does not stay on the detector. Give --centre COLUMN."
             )
         return by_mass
-    by_mirror = _by_mirror(views, degrees, step)
+    by_mirror = _by_mirror(views, degrees, step, quiet)
     agree = by_mass is not None and abs(by_mass - by_mirror) < max(_AGREE_COLUMNS, 0.02 * views.shape[1])
     return by_mass if agree and by_mass is not None else by_mirror
 
@@ -57,7 +57,7 @@ def _by_mass(views: Array, radians: Array) -> float | None:
     )
 
 
-def _by_mirror(views: Array, degrees: Array, step: float) -> float:
+def _by_mirror(views: Array, degrees: Array, step: float, quiet: bool) -> float:
     """Match views with the mirror images of those half a turn on, at every shift at once."""
     opposed = np.flatnonzero(degrees + 180 <= degrees[-1] + step / 4)
     if len(opposed) > 4:
@@ -82,7 +82,8 @@ def _by_mirror(views: Array, degrees: Array, step: float) -> float:
     misfit[spread < 0.02 * spread.max()] = np.inf
     best = first + int(np.argmin(misfit[first:-first]))
     before, at, after = misfit[best - 1 : best + 2]
-    if at > _POOR_MIRROR and np.std(np.diff(near)) < 0.5 * np.std(near):  # heavy noise has the same effect
+    # Heavy noise has the same effect.
+    if at > _POOR_MIRROR and np.std(np.diff(near)) < 0.5 * np.std(near) and not quiet:
         warn(
             "Opposite views do not mirror each other. Check --angles, and that the axes are (column, angle)."
         )

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from mvatools.core import options
 from mvatools.core.errors import InputError, check_choice, check_positive, check_range
-from mvatools.core.grid import Array, Grid
+from mvatools.core.grid import Array, Grid, check_size
 from mvatools.core.image import Image, stack_volumes
-from mvatools.core.labels import BRAIN_TISSUES, tissue_fractions
+from mvatools.core.kspace import KSpace
+from mvatools.core.labels import BRAIN_TISSUES
 from mvatools.core.layout import Layout
-from mvatools.core.messages import warn
-from mvatools.imaging import brainweb
+from mvatools.imaging import encoding
+from mvatools.imaging.tissue_maps import Tissues, fractions_of, weighted_sum
 from mvatools.kernels.separable import resize
 
 # Proton density, T1 and T2 (ms), typical at 1.5 T.
@@ -39,7 +39,8 @@ class MriResult:
     noise_sd: float
     tr_ms: float
     te_ms: float
-    fractions: Callable[[], Image] = field(repr=False)  # the truth, on the scan's grid; made on request
+    fractions: Callable[[], Image] = field(repr=False)  # the truth; made on request
+    kspace: Callable[..., KSpace] = field(repr=False)  # takes the numbers of `coils` and of `acceleration`
 
 
 def simulate_mri(
@@ -50,15 +51,18 @@ def simulate_mri(
     te_ms: float | None = None,
     noise_percent: float = options.NOISE_PERCENT,
     bias_percent: float = options.BIAS_PERCENT,
-    tissues: Sequence[int] | Literal["brainweb"] | None = None,
+    tissues: Tissues = None,
     spacing_mm: float | Sequence[float] | None = None,
+    fov_percent: float = 100.0,
+    kspace_percent: float = 100.0,
     seed: int = options.SEED,
 ) -> MriResult:
     """Simulate a scan from tissue labels or fractions. `tr_ms` and `te_ms` override the contrast's own.
 
     The brightest brain tissue reads 1000. As in BrainWeb, the noise is a percentage of that, and a
     bias of 20% spans 0.9 to 1.1 over the brain. `spacing_mm` merges the map's voxels, which gives partial
-    volumes. `tissues` 'brainweb' names the labels of BrainWeb's crisp models.
+    volumes. `tissues` 'brainweb' names the labels of BrainWeb's crisp models. Under 100, `fov_percent` wraps
+    the second axis around, and `kspace_percent` truncates k-space, which blurs and rings.
     """
     check_choice("contrast", contrast, options.Contrast)
     check_positive("--tr", tr_ms)
@@ -67,34 +71,46 @@ def simulate_mri(
     check_range("--te", te_ms, 0, min(tr_ms, 2000))
     check_range("--noise-percent", noise_percent, 0, 1000)
     check_range("--bias-percent", bias_percent, 0, 150)
+    check_range("--fov-percent", fov_percent, 10, 100)
+    check_range("--kspace-percent", kspace_percent, 5, 100)
     check_range("--seed", seed, 0)
-    if isinstance(tissues, str):
-        check_choice("tissues", tissues, Literal["brainweb"])
-        tissue, tissues = brainweb.named(tissue), None
-    fractions, grid = tissue_fractions(tissue, tissues), tissue.grid
+    fractions, grid = fractions_of(tissue, tissues), tissue.grid
     if spacing_mm is not None:
         fractions, grid = _averaged(fractions, grid, spacing_mm)
     signals = {name: _signal(name, tr_ms, te_ms, contrast == "flair") for name in _PROPERTIES}
     gain = _BRIGHTEST / max(signals[name] for name in BRAIN_TISSUES)
-    means = {name: gain * signals[name] for name in fractions if name in signals}
-    if unknown := [
-        name for name in fractions if name not in (*means, "background") and fractions[name].any()
-    ]:
-        warn(f"No relaxation times are known for {', '.join(unknown[:5])}; they give no signal.")
-
-    clean, brain = np.zeros(grid.shape, np.float32, "F"), np.zeros(grid.shape, bool, "F")
-    for name, mean in means.items():
-        clean += np.float32(mean) * fractions[name]
-        if name in BRAIN_TISSUES:
-            brain |= fractions[name] > 0
+    clean, means = weighted_sum(fractions, {name: gain * each for name, each in signals.items()}, grid)
+    brain = np.logical_or.reduce([fractions[name] > 0 for name in BRAIN_TISSUES if name in fractions])
     layout = Layout.of(Image(clean, grid))
     rng = np.random.default_rng(seed)
     bias = _bias_field(layout.pack(brain, bool), bias_percent / 100, rng)
     scan, sd = layout.pack(clean) * bias, noise_percent / 100 * _BRIGHTEST
-    if sd:
-        real, imaginary = np.float32(sd) * rng.standard_normal((2, *scan.shape), np.float32)
-        scan = np.sqrt(np.square(scan + real) + np.square(imaginary))
-    image, bias_field = (Image(layout.unpack(each), grid) for each in (scan, bias))
+    bias_field, signal, scan_grid = Image(layout.unpack(bias), grid), layout.unpack(scan), grid
+    if fov_percent < 100:
+        signal, scan_grid = encoding.wrapped(signal, grid, fov_percent / 100)
+        layout = Layout.stored(scan_grid)
+
+    def noisy(clean: Array) -> Array:
+        real, imaginary = np.float32(sd) * rng.standard_normal((2, *layout.grid.shape), np.float32)
+        return clean + layout.unpack(real + np.complex64(1j) * imaginary).reshape(clean.shape)
+
+    received = noisy(signal) if sd else signal
+    shown = encoding.truncated(received, kspace_percent / 100) if kspace_percent < 100 else received
+
+    def kspace(coils: int = 1, acceleration: int = 1) -> KSpace:
+        check_range("--coils", coils, 1, 64)
+        check_range("--acceleration", acceleration, 1, 16)
+        check_size((*scan_grid.shape, coils), "The k-space")
+        images = np.atleast_3d(received)[..., None]
+        if coils > 1:
+            maps = encoding.coil_maps(signal.shape, coils)
+            images = np.stack(
+                [noisy(np.atleast_3d(signal) * maps[..., each]) for each in range(coils)], axis=3
+            )
+        samples = encoding.sampled(images, kspace_percent / 100, acceleration)
+        return KSpace(samples if coils > 1 else samples.reshape(scan_grid.shape), scan_grid)
+
+    image = Image(np.abs(shown), scan_grid)
 
     def truth() -> Image:
         names = sorted(means, key=list(_PROPERTIES).index)
@@ -104,7 +120,7 @@ def simulate_mri(
             volume_names=tuple(names),
         )
 
-    return MriResult(image, bias_field, means, sd, tr_ms, te_ms, truth)
+    return MriResult(image, bias_field, means, sd, tr_ms, te_ms, truth, kspace)
 
 
 def _averaged(

@@ -1,189 +1,190 @@
-"""Parallel-beam filtered back-projection."""
+"""Filtered back-projection of parallel and fan beams, a slab at a time."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import numpy as np
-from scipy import fft
 
 from mvatools.core import options
 from mvatools.core.errors import InputError, check_choice, check_positive, check_range
-from mvatools.core.grid import Array, Grid, check_size
+from mvatools.core.grid import Array, Grid, check_size, scale_and_shift
 from mvatools.core.image import Acquisition, Image
-from mvatools.core.layout import Layout
-from mvatools.core.messages import track, warn
-from mvatools.core.threads import map_threads
-from mvatools.imaging.angles import Angles, as_degrees, refuse_radians, view_weights
+from mvatools.core.messages import warn
+from mvatools.core.stack import Stack
+from mvatools.imaging import readings
+from mvatools.imaging.angles import Angles, sinogram_degrees, view_weights
+from mvatools.imaging.backprojection import BackProjector
 from mvatools.imaging.centre import find_centre
-from mvatools.imaging.line_sums import LANES, line_sums
+from mvatools.imaging.fan import Fan, Rebinner, calibrated
+from mvatools.imaging.line_sums import LANES
 
-_WINDOWS = {
-    "ramp": np.ones_like,
-    "shepp-logan": np.sinc,
-    "cosine": lambda frequency: np.cos(np.pi * frequency),
-    "hann": lambda frequency: np.cos(np.pi * frequency) ** 2,
-}
+Slices = TypeVar("Slices", Image, Stack)
+_SAMPLE_VOXELS = 2**22
 
 
 @dataclass(frozen=True)
-class FbpResult:
-    image: Image
+class FbpResult(Generic[Slices]):
+    image: Slices
     centre: float
     angles_degrees: Array
     units: Literal["per mm", "per pixel", "HU"]
+    method: str  # 'direct' or 'fourier'
+    fan_mm: tuple[float, float] | None
 
 
 def fbp(
-    sinogram: Image,
+    sinogram: Slices,
     *,
     angles: Angles | None = None,
     filter: options.RampFilter = options.RAMP_FILTER,
     centre: float | Literal["auto"] | None = None,
     hu: float | None = None,
-) -> FbpResult:
-    """Reconstruct line integrals with axes (detector column, angle[, slice]).
+    fan_mm: tuple[float, float] | None = None,
+    rings: bool = False,
+    flats: Image | float | Literal["auto"] | None = None,
+    darks: Image | float | None = None,
+) -> FbpResult[Slices]:
+    """Reconstruct line integrals with axes (detector column, angle[, slice]). A stack gives a stack.
 
-    `angles` is (start, stop) in degrees, or a list of them all; like `centre`, it defaults to the
-    sinogram's own. `hu` is water's attenuation per mm, for Hounsfield units. Pixels that no part of
-    the detector swept are 0.
+    `angles` is (start, stop) in degrees, or a list of them all. `fan_mm` is the source's distance from the
+    axis and from the detector. Like `centre`, they default to the sinogram's own. `hu` is water's attenuation
+    per mm, for Hounsfield units. With `flats`, the sinogram holds counts. Pixels that were never swept are 0.
     """
     check_choice("filter", filter, options.RampFilter)
     check_positive("--hu", hu)
-    sinogram.require_single("sinogram")
-    known, scan = sinogram.grid.spacing_known, sinogram.acquisition or Acquisition()
-    if hu is not None and not known:
-        raise InputError("Hounsfield units need the detector pitch, which the file lacks; give --pixel-size.")
-    views = Layout.stored(sinogram.grid).pack(sinogram.data)
-    slices, count, columns = views.shape
-    angles = scan.angles_degrees if angles is None else angles
-    if angles is None:
-        raise InputError("The sinogram does not hold its angles; give --angles START:STOP, such as 0:180.")
-    if min(count, columns) < 4:
-        raise InputError(f"A sinogram needs 4 columns and 4 views at least; this has {columns} and {count}.")
-    degrees = as_degrees(angles, count)
-    refuse_radians(degrees)
-    weights = view_weights(degrees)
-    if weights.sum() < np.radians(170):
-        warn(f"The views cover only {np.degrees(weights.sum()):.0f} of 180 degrees; expect streaks.")
-    views = _repaired(views)
-    _refuse_counts(views, scan)
-    centre = scan.centre if centre is None else centre
-    if centre is None or centre == "auto":
-        centre = find_centre(views[:: 1 + slices // 32].mean(axis=0), degrees)
-    check_range("--centre", centre, 0, columns - 1)
-    weights = weights[:, None] * _redundancy(degrees, columns, centre)
-
-    pitch = float(sinogram.grid.spacing_mm[0])
-    grid = _output_grid(sinogram, scan)
-    x, y = (
-        (np.arange(size) - (size - 1) / 2) * step / pitch
-        for size, step in zip(grid.shape[:2], grid.spacing_mm)
-    )
-    radius = max(centre, columns - 1 - centre) + 0.5
-    half_chords = np.sqrt(np.maximum(radius**2 - y**2, 0))
-    spans = np.searchsorted(x, np.stack([-half_chords, half_chords], axis=1))
-    margin = math.ceil(radius - min(centre, columns - 1 - centre)) + 1
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    starts = margin + centre + x[0] * cos + y[:, None] * sin
-    steps = np.broadcast_to((x[1] - x[0]) * cos, starts.shape)
-    image = np.empty((slices, len(y), len(x)), np.float32)
-    for first in track(range(0, slices, LANES), "Reconstructing"):
-        filtered = _filtered(
-            views[first : first + LANES], (weights / pitch).astype(np.float32), filter, margin
+    stack = Stack.of(sinogram, "sinogram")
+    known, scan, columns = stack.grid.spacing_known, stack.acquisition or Acquisition(), stack.grid.shape[0]
+    fan_mm, pitch = fan_mm or scan.fan_mm, float(stack.grid.spacing_mm[0])
+    if not known and (hu or fan_mm):
+        need = "Hounsfield units need" if hu else "A fan beam needs"
+        raise InputError(f"{need} the detector pitch, which the file lacks; give --pixel-size.")
+    degrees = sinogram_degrees(stack, angles)
+    if (covered := np.degrees(view_weights(degrees).sum())) < 170:
+        warn(f"The views cover only {covered:.0f} of 180 degrees; expect streaks.")
+    read = _reader(stack, flats, darks)
+    sample = _sample(read, stack.grid)
+    if flats is None and scan.source is None and readings.look_like_counts(sample):
+        raise InputError(
+            "The sinogram looks like counts or transmission: it is brightest at both ends of the detector. "
+            "Give its flat fields with --flats FILE, or --flats auto."
         )
-        image[first : first + LANES] = line_sums(filtered, starts, steps, spans, len(x))
-    if hu is not None:
-        image *= 1000 / hu
-        image -= 1000
+    given = None if centre == "auto" else scan.centre if centre is None else centre
+    check_range("--centre", given, 0, columns - 1)
+    typical = readings.without_rings(sample.mean(axis=0)) if rings and given is None else sample.mean(axis=0)
+    rebinner = None
+    if fan_mm:
+        fan, axis = calibrated(Fan.of(fan_mm, pitch, columns), typical, degrees, given)
+        rebinner, pitch = Rebinner(fan, degrees, columns, axis), pitch * fan.shrink
+        geometry = rebinner.columns, rebinner.degrees, (rebinner.columns - 1) / 2
+    else:
+        axis = find_centre(typical, degrees) if given is None else given
+        geometry = columns, degrees, axis
+    grid = output_grid(stack, pitch)
+    back_project = BackProjector(grid, *geometry, pitch, filter)
+
+    def prepare(views: Array) -> Array:
+        views = readings.without_rings(views, axis) if rings else views
+        return rebinner(views) if rebinner else views
+
+    def reconstruct(first: int, stop: int) -> Array:
+        slices = back_project(
+            sample if stop - first == len(stack) == len(sample) else read(first, stop), prepare
+        )
+        return slices * np.float32(1000 / hu) - np.float32(1000) if hu else slices
+
+    slab = LANES if back_project.method == "direct" else stack.slab or stack.usual_slab
+    slices = Stack(grid, reconstruct, slab=slab)
+    image = cast(Slices, slices if isinstance(sinogram, Stack) else slices.image())
     units: Literal["per mm", "per pixel", "HU"] = "HU" if hu else "per mm" if known else "per pixel"
-    return FbpResult(Image(image.T, grid), float(centre), degrees, units)
+    return FbpResult(image, float(axis), degrees, units, back_project.method, fan_mm)
 
 
-def _output_grid(sinogram: Image, scan: Acquisition) -> Grid:
+def _reader(
+    stack: Stack, flats: Image | float | Literal["auto"] | None, darks: Image | float | None
+) -> Callable[[int, int], Array]:
+    """Reads a slab as finite line integrals."""
+    if flats is None and darks is not None:
+        raise InputError("--darks needs --flats.")
+    bright, dark = _level(flats, stack, "--flats"), _level(darks, stack, "--darks")
+
+    def read(first: int, stop: int) -> Array:
+        views = np.require(stack.read(first, stop), np.float32, ["C", "W", "A"])
+        if flats is not None:
+            rim = max(views.shape[2] // 100, 2)
+            ends = [
+                np.nanmean(views[..., part], axis=(1, 2), keepdims=True)
+                for part in (slice(rim), slice(-rim, None))
+            ]
+            open_beam = np.maximum(*ends) if bright is None else bright[first:stop]
+            views = readings.line_integrals(views, open_beam, 0 if dark is None else dark[first:stop])
+        return readings.repaired(views)
+
+    return read
+
+
+def per_pixel(frames: Any, sinogram: Stack, part: slice | None = None) -> Any:
+    """The mean of an image of flats or darks, with axes (column, 1, slice), for `part` of the slices."""
+    if not isinstance(frames, Image):
+        return frames
+    frames.require_single("image of flats or darks")
+    columns, rows, values = sinogram.grid.shape[0], len(sinogram), np.atleast_3d(frames.data)
+    if values.shape[0] != columns or rows not in values.shape[1:]:
+        raise InputError(
+            f"Flats and darks need the detector's {columns} columns, and its {rows} rows along another axis."
+        )
+    mean = values.mean(axis=1 if values.shape[2] == rows else 2, dtype=np.float32)[
+        :, None, part or slice(None)
+    ]
+    return Image(mean, Grid.centred(mean.shape))
+
+
+def as_sinogram(radiographs: Image) -> Stack:
+    """From axes (column, slice, angle)."""
+    radiographs.require_single("sinogram")
+    grid, data = radiographs.grid, np.atleast_3d(radiographs.data).transpose(0, 2, 1)
+    affine = scale_and_shift([grid.spacing_mm[0], 1, grid.spacing_mm[1]])
+    return Stack.of(Image(data, Grid(data.shape, affine, spacing_known=grid.spacing_known)))
+
+
+def _level(given: Any, stack: Stack, name: str) -> Array | None:
+    """As (slice, 1, column)."""
+    if isinstance(given, Image):
+        return per_pixel(given, stack).data.T
+    if given is None or (given, name) == ("auto", "--flats"):
+        return None
+    if isinstance(given, str):
+        raise InputError(f"{name} is {given!r}; give an image or a number.")
+    check_range(name, given, 0)
+    return np.broadcast_to(np.float32(given), (len(stack), 1, 1))
+
+
+def _sample(read: Callable[[int, int], Array], grid: Grid) -> Array:
+    """Some slices. A compressed file is read from its start, so the later ones are a last resort."""
+    count = grid.shape3[2]
+    wanted = max(_SAMPLE_VOXELS * count // grid.size, 3)
+    if count <= wanted:
+        return read(0, count)
+    for low, high in ((0.1, 0.55), (0.55, 1.0)):
+        places = np.unique(np.linspace(low * count, high * count - 1, min(wanted, 16)).astype(int))
+        if np.ptp(sample := np.concatenate([read(at, at + 1) for at in places.tolist()]).astype(np.float32)):
+            profiles = sample.mean(axis=0)
+            if profiles.std() > 2 * np.diff(profiles, axis=0).std():
+                break
+    return sample
+
+
+def output_grid(sinogram: Stack, pixel_mm: float) -> Grid:
     """The projected image's own grid if it is recorded, else a square as wide as the detector."""
     columns, _, *slices = sinogram.grid.shape
-    pitch, _, thickness = sinogram.grid.spacing_mm
-    source = scan.source
-    if (
-        source
-        and source.shape3[2] == sinogram.grid.shape3[2]
-        and np.isclose(source.spacing_mm[:2].min(), pitch)
-    ):
+    source = sinogram.acquisition and sinogram.acquisition.source
+    if source and source.shape3[2] == len(sinogram) and np.isclose(source.spacing_mm[:2].min(), pixel_mm):
         grid = source
     else:
-        check_size((columns, columns, *slices), "The reconstruction")
-        affine = Grid.centred((columns, columns, 1), [pitch, pitch, thickness]).affine.copy()
+        check_size((columns, columns), "A slice of the reconstruction")
+        affine = Grid.centred(
+            (columns, columns, 1), [pixel_mm, pixel_mm, sinogram.grid.spacing_mm[2]]
+        ).affine.copy()
         affine[2, 3] = sinogram.grid.affine[2, 3]
         grid = Grid((columns, columns, *slices), affine)
     return replace(grid, spacing_known=sinogram.grid.spacing_known)
-
-
-def _repaired(views: Array) -> Array:
-    """Interpolate NaN and infinity along the detector or, for a lost view, between its neighbours."""
-    if np.isfinite(views).all():
-        return views
-    views = views.copy()
-    for lines in (views, views.transpose(0, 2, 1)):
-        good = np.isfinite(lines)
-        for index in zip(*np.nonzero(good.any(axis=2) & ~good.all(axis=2))):
-            lines[index] = np.interp(
-                np.arange(lines.shape[2]), np.flatnonzero(good[index]), lines[index][good[index]]
-            )
-    if not np.isfinite(views).all():
-        raise InputError("A slice of the sinogram holds no finite value, only NaN or infinity.")
-    warn("The sinogram holds NaN or infinity; those readings were interpolated from their neighbours.")
-    return views
-
-
-def _refuse_counts(views: Array, scan: Acquisition) -> None:
-    """Where the beam misses the object, counts are far above any line integral, and transmission is 1."""
-    profile = views[:: 1 + len(views) // 8].mean(axis=(0, 1))
-    ends = min(profile[0], profile[-1])
-    is_open_beam = ends > 50 or (abs(ends - 1) < 0.1 and views.max() < 1.5)
-    if scan.source is None and is_open_beam and ends > max(1.05 * profile.mean(), 0.9 * profile.max()):
-        raise InputError(
-            "The sinogram looks like counts or transmission: it is brightest at both ends of the detector. "
-            "Give line integrals, -log(counts / flat), or a DXchange file."
-        )
-
-
-def _redundancy(degrees: Array, columns: int, centre: float) -> Array:
-    """Over a full turn, rays that an off-centre detector sees once count double, with a soft change."""
-    near = min(centre, columns - 1 - centre)
-    spare = columns - 1 - 2 * near
-    if np.ptp(degrees) * len(degrees) / (len(degrees) - 1) < 359 or spare < 0.05 * columns:
-        return np.ones(columns)
-    outwards = (np.arange(columns) - centre) * (1 if centre < columns / 2 else -1)
-    blend = max(min(near, spare), 1e-6)
-    return (
-        1 + np.sign(outwards) * np.sin(np.pi / 2 * np.clip((np.abs(outwards) - near) / blend + 1, 0, 1)) ** 2
-    )
-
-
-def _filtered(views: Array, weights: Array, name: str, margin: int) -> Array:
-    """Weighted and filtered views, each with `margin` more columns at both ends."""
-    columns = views.shape[2]
-    if name == "none":
-        return np.pad(views * weights, [(0, 0), (0, 0), (margin, margin)])
-    size = fft.next_fast_len(2 * (columns + margin), real=True)
-    # Built in real space, since a sampled |frequency| loses the mean.
-    lags = np.minimum(np.arange(size), size - np.arange(size))
-    ramp = np.where(lags % 2 == 1, -1 / (np.pi * np.maximum(lags, 1)) ** 2, 0.25 * (lags == 0))
-    response = (fft.rfft(ramp).real * _WINDOWS[name](fft.rfftfreq(size))).astype(np.float32)  # type: ignore[operator]
-    # An object wider than the detector fades out past its ends, where a sudden 0 would ring.
-    fade = (np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2)[1:-1]) ** 2).astype(np.float32)
-    out = np.empty((*views.shape[:2], columns + 2 * margin), np.float32)
-
-    def filter_slice(index: int) -> None:
-        padded = np.zeros((views.shape[1], size), np.float32)
-        np.multiply(views[index], weights, out=padded[:, :columns])
-        padded[:, columns : columns + len(fade)] = padded[:, columns - 1, None] * fade
-        padded[:, size - len(fade) :] = padded[:, :1] * fade[::-1]
-        spectrum = fft.rfft(padded)
-        spectrum *= response
-        padded = fft.irfft(spectrum, size, overwrite_x=True)
-        out[index, :, :margin], out[index, :, margin:] = padded[:, -margin:], padded[:, : columns + margin]
-
-    map_threads(filter_slice, range(len(views)))
-    return out

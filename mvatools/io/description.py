@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from mvatools.core.image import Image
+from mvatools.core.kspace import KSpace
 from mvatools.core.points import Points
+from mvatools.core.stack import Stack
 from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
@@ -14,7 +16,9 @@ from mvatools.transforms.warp import Warp
 def geometry(content: object) -> dict[str, Any]:
     if isinstance(content, Points):
         return {"points": len(content.ras)}
-    if not isinstance(content, Image | Warp):
+    if isinstance(content, KSpace):
+        return {"shape": list(content.samples.shape)}
+    if not isinstance(content, Image | Stack | Warp):
         return {}
     grid = content.grid
     facts: dict[str, Any] = {
@@ -38,6 +42,8 @@ def describe(content: object, file_format: str) -> dict[str, Any]:
             "matrix_ras": content.matrix.tolist(),
             "rotation_degrees": content.rotation_degrees,
         }
+    if isinstance(content, KSpace):
+        return facts | {"kind": "k-space"}
     if isinstance(content, Points):
         return facts | {
             "kind": "points",
@@ -58,5 +64,10 @@ def describe(content: object, file_format: str) -> dict[str, Any]:
     if scan := content.acquisition:
         angles = scan.angles_degrees
         ends = None if angles is None else angles[[0, -1]].tolist()
-        facts |= {"kind": "sinogram", "first_and_last_degrees": ends, "centre": scan.centre}
+        facts |= {
+            "kind": "sinogram",
+            "first_and_last_degrees": ends,
+            "centre": scan.centre,
+            "fan_mm": scan.fan_mm,
+        }
     return facts

@@ -9,6 +9,7 @@ from nibabel.nifti1 import Nifti1Extension
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Grid
 from mvatools.core.image import Acquisition, Image
+from mvatools.core.stack import Stack
 
 VERSION = 1
 _COMMENT_CODE = 6
@@ -32,16 +33,17 @@ def find(header: Any) -> dict[str, Any]:
     return {}
 
 
-def describe_image(image: Image) -> dict[str, Any]:
-    facts: dict[str, Any] = {"volume_names": image.volume_names}
-    if image.labels:
-        facts["labels"] = {str(number): name for number, name in image.labels.items()}
+def describe_image(image: Image | Stack) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if isinstance(image, Image):
+        facts["volume_names"] = image.volume_names
+        facts["labels"] = {str(number): name for number, name in (image.labels or {}).items()} or None
     if scan := image.acquisition:
         facts["sinogram"] = {
             "angles_degrees": None if scan.angles_degrees is None else scan.angles_degrees.tolist(),
             "centre": scan.centre,
             "source": scan.source and {"shape": scan.source.shape, "affine": scan.source.affine.tolist()},
-        }
+        } | ({"fan_mm": scan.fan_mm} if scan.fan_mm else {})
     if not image.grid.spacing_known:
         facts["spacing_known"] = False
     return facts
@@ -59,4 +61,5 @@ def acquisition(facts: dict[str, Any]) -> Acquisition | None:
         None if angles is None else np.array(angles, np.float64),
         None if centre is None else float(centre),
         source and Grid(tuple(source["shape"]), source["affine"]),
+        (float(fan[0]), float(fan[1])) if (fan := facts["sinogram"].get("fan_mm")) else None,
     )

@@ -16,11 +16,13 @@ import numpy as np
 from mvatools.core.errors import InputError, check_positive
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
+from mvatools.core.kspace import KSpace
 from mvatools.core.labels import looks_like_labels
 from mvatools.core.options import Frame, MatrixFormat
 from mvatools.core.points import Points
+from mvatools.core.stack import Stack
 from mvatools.core.threads import map_threads
-from mvatools.io import itk, matrices, nifti, paths, point_files, tables
+from mvatools.io import arrays, itk, matrices, nifti, paths, point_files, tables
 from mvatools.io.description import describe
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
@@ -31,7 +33,7 @@ from mvatools.transforms.warp import Warp
 if TYPE_CHECKING:
     from mvatools.io.dicom.series import Study
 
-Content = Image | Points | Linear | Warp | Chain | TextMatrix
+Content = Image | Stack | KSpace | Points | Linear | Warp | Chain | TextMatrix
 PathLike = str | os.PathLike[str]
 # When a DICOM input is only scanned, leaving its pixels unread: never, if it holds several series, or always.
 Listing = Literal["never", "several", "always"]
@@ -95,6 +97,14 @@ class Loaded:
             raise InputError(f"{self.path} holds {self._kind}, where an image is needed.")
         return self.content
 
+    def stack(self) -> Stack:
+        return self.content if isinstance(self.content, Stack) else Stack.of(self.image(), "sinogram")
+
+    def kspace(self) -> KSpace:
+        if not isinstance(self.content, KSpace):
+            raise InputError(f"{self.path} holds {self._kind}, where complex k-space is needed.")
+        return self.content
+
     def points(self) -> Points:
         if not isinstance(self.content, Points):
             raise InputError(
@@ -118,7 +128,9 @@ class Loaded:
 
     @property
     def _kind(self) -> str:
-        return {Image: "an image", Points: "points"}.get(type(self.content), "a transform")
+        return {Image: "an image", Points: "points", KSpace: "complex values (see mva kspace)"}.get(
+            type(self.content), "a transform"
+        )
 
 
 def file_sha256(path: PathLike) -> str:
@@ -148,26 +160,39 @@ def load(
     slices: slice | None = None,
     frame: Frame | None = None,
     listing: Listing = "never",
+    lazy: bool = False,
 ) -> Loaded:
-    """Read whatever a path holds. '-' is NIfTI on standard input."""
+    """Read whatever a path holds. '-' is NIfTI on standard input. With `lazy`, an image becomes a stack."""
     check_positive("--pixel-size", pixel_size_mm)
     name = os.fspath(path)
     with reading("standard input" if name == STREAM else name), np.errstate(all="ignore"):
-        loaded = _load(name, slices, frame, listing)
-        if not isinstance(image := loaded.content, Image):
+        loaded = _load(name, frame, listing, lazy)
+        if isinstance(loaded.content, KSpace) and pixel_size_mm and not loaded.content.grid:
+            return replace(loaded, content=replace(loaded.content, pixel_size_mm=pixel_size_mm), sized=True)
+        if not isinstance(image := loaded.content, Image | Stack):
             return loaded
         if np.abs(image.grid.affine).max() > _FARTHEST_MM:
             raise InputError("its voxel size or position is absurd, so its header is damaged.")
-        if slices is not None and loaded.format != "DXchange":
+        if slices is not None:
             image = _take_slices(image, slices)
         if pixel_size_mm is not None and not image.grid.spacing_known:
             image, loaded = _with_pixel_size(image, pixel_size_mm), replace(loaded, sized=True)
+        if isinstance(image, Stack):
+            return replace(loaded, content=_guarded(image, name) if lazy else image.image())
     if name != STREAM and loaded.format != "DICOM" and not image.labels:
         image = _with_names_from_table(image, Path(paths.beside(name, ".tsv")))
     return replace(loaded, content=image)
 
 
-def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing) -> Loaded:
+def _guarded(stack: Stack, name: str) -> Stack:
+    def read_slices(first: int, stop: int) -> Array:
+        with reading(name), np.errstate(all="ignore"):
+            return stack.read(first, stop)
+
+    return replace(stack, read=read_slices)
+
+
+def _load(name: str, frame: Frame | None, listing: Listing, lazy: bool) -> Loaded:
     plain, selector = paths.split_selector(name)
     path, suffix = Path(plain), paths.suffix(plain)
     bare = suffix.removesuffix(".gz")
@@ -179,7 +204,7 @@ def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing
             raise InputError("it is empty. Did the command before this one fail?")
         return Loaded(nifti.read(io.BytesIO(piped), "The piped image"), name, "NIfTI", piped)
     if path.is_dir():
-        return _load_dicom(name, listing) or _load_stack(name)
+        return _load_dicom(name, listing) or _load_stack(name, lazy)
     if path.stat().st_size == 0:
         raise InputError("the file is empty.")
     if bare in _RAW:
@@ -202,6 +227,8 @@ def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing
         kind, module = _WITH_COMPANIONS[bare]
         content, parts = import_module(f"mvatools.io.{module}").read(path)
         return Loaded(content, name, "NIfTI" if content.grid.stored else kind, parts=tuple(parts))
+    if suffix in paths.NIFTI and lazy and (stack := nifti.open_stack(path)):
+        return Loaded(stack, name, "NIfTI")
     if suffix in paths.NIFTI:
         with path.open("rb") as stream:
             return Loaded(nifti.read(stream, name), name, "NIfTI")
@@ -210,12 +237,20 @@ def _load(name: str, slices: slice | None, frame: Frame | None, listing: Listing
     if suffix in paths.RASTER:
         from mvatools.io import raster
 
-        return Loaded(raster.read(path), name, "PNG" if suffix == ".png" else "TIFF")
+        return Loaded(
+            (raster.open_stack([path]) if lazy else None) or raster.read(path),
+            name,
+            "PNG" if suffix == ".png" else "TIFF",
+        )
     if suffix in paths.HDF5:
         from mvatools.io import dxchange
 
         if not dxchange.holds_transform(path):
-            return Loaded(dxchange.read(path, slices or slice(None)), name, "DXchange")
+            return Loaded(dxchange.open_stack(path), name, "DXchange")
+    if suffix in paths.NUMPY:
+        return Loaded(arrays.read_kspace(path), name, "NumPy")
+    if suffix == ".mat" and arrays.is_matlab(path):
+        return Loaded(arrays.read_matlab(path), name, "MATLAB")
     if suffix in paths.LINEAR + paths.HDF5:
         matrix = matrices.read(path)
         return (
@@ -243,30 +278,29 @@ def _load_dicom(name: str, listing: Listing) -> Loaded | None:
     return Loaded(study if is_listed else volumes.read(study), name, "DICOM", parts=parts, study=study)
 
 
-def _load_stack(name: str) -> Loaded:
+def _load_stack(name: str, lazy: bool) -> Loaded:
     from mvatools.io import raster
 
     if not os.path.isdir(name) or not (files := raster.numbered_files(Path(name))):
         raise InputError("it holds no DICOM image, nor a stack of TIFF or PNG slices.")
-    return Loaded(raster.read_stack(files), name, "stack of pictures", parts=tuple(files))
+    return Loaded(
+        (raster.open_stack(files) if lazy else None) or raster.read_stack(files),
+        name,
+        "stack of pictures",
+        parts=tuple(files),
+    )
 
 
-def _take_slices(image: Image, slices: slice) -> Image:
-    columns, rows, count = image.grid.shape3
-    kept = range(count)[slices]
-    if not kept or (slices.stop or 0) > count:
-        raise InputError(f"--slices must lie within its {count} slices.")
-    part = slice(kept.start, kept.stop)
-    grid = image.grid.cropped((slice(0, columns), slice(0, rows), part))
-    scan = image.acquisition
-    if scan and scan.source:
-        width, height, _ = scan.source.shape3
-        scan = replace(scan, source=scan.source.cropped((slice(0, width), slice(0, height), part)))
-    grid = replace(grid, spacing_known=image.grid.spacing_known)
-    return replace(image, data=np.atleast_3d(image.data)[:, :, part], grid=grid, acquisition=scan)
+def _take_slices(image: Image | Stack, slices: slice) -> Image | Stack:
+    if isinstance(image, Stack):
+        return image.part(slices)
+    part = Stack.of(image.volumes()[0]).part(slices)
+    return replace(
+        image, data=np.atleast_3d(image.data)[:, :, slices], grid=part.grid, acquisition=part.acquisition
+    )
 
 
-def _with_pixel_size(image: Image, size_mm: float) -> Image:
+def _with_pixel_size(image: Image | Stack, size_mm: float) -> Image | Stack:
     def sized(grid: Grid) -> Grid:
         return Grid(grid.shape, np.diag([size_mm] * 3 + [1]) @ grid.affine)
 
@@ -299,6 +333,16 @@ def read(
     return load(
         paths.with_series(os.fspath(path), series), pixel_size_mm=pixel_size_mm, slices=slices
     ).image()
+
+
+def open_stack(path: PathLike, *, pixel_size_mm: float | None = None, slices: slice | None = None) -> Stack:
+    """As `read`, but the slices of NIfTI, TIFF and DXchange files stay on disk until they are wanted."""
+    return load(path, pixel_size_mm=pixel_size_mm, slices=slices, lazy=True).stack()
+
+
+def read_kspace(path: PathLike, *, pixel_size_mm: float | None = None) -> KSpace:
+    """Read complex NIfTI, .npy or .npz."""
+    return load(path, pixel_size_mm=pixel_size_mm).kspace()
 
 
 def read_transform(

@@ -5,9 +5,9 @@ the header's extra field. Other readers skip that field; mva uses it to inflate 
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import BinaryIO
 
 import numpy as np
@@ -31,11 +31,26 @@ def _deflate(block: Array) -> tuple[bytes, int]:
     return packer.compress(block.data) + packer.flush(isal_zlib.Z_SYNC_FLUSH), isal_zlib.crc32(block.data)
 
 
-def write(stream: BinaryIO, head: bytes, parts: Iterable[Array], count: int, part_bytes: int) -> None:
-    """Compress `head`, then `count` flat byte arrays of `part_bytes` each, into a stream that can seek."""
-    size = max(_LEAST_BLOCK, -(-count * part_bytes // _MOST_BLOCKS))
-    starts = range(0, part_bytes, size)
-    listed = 8 * (1 + count * len(starts))
+def _blocks(parts: Iterable[Array], size: int) -> Iterator[Array]:
+    """The same bytes, in blocks of `size` but for the last."""
+    rest = np.empty(0, np.uint8)
+    for part in parts:
+        if rest.size:
+            rest, part = np.concatenate([rest, part[: size - rest.size]]), part[size - rest.size :]
+            if rest.size < size:
+                continue
+            yield rest
+        whole = part.size - part.size % size
+        yield from part[:whole].reshape(-1, size)
+        rest = part[whole:]
+    if rest.size:
+        yield rest
+
+
+def write(stream: BinaryIO, head: bytes, parts: Iterable[Array], total: int) -> None:
+    """Compress `head`, then flat byte arrays of `total` bytes in all, into a stream that can seek."""
+    size = max(_LEAST_BLOCK, -(-total // _MOST_BLOCKS))
+    listed = 8 * (1 + -(-total // size))
     stream.write(_OPENING + _INDEX.pack(listed + 4, _NAME, listed))
     index_at = stream.tell()
     stream.write(bytes(listed))
@@ -51,14 +66,13 @@ def write(stream: BinaryIO, head: bytes, parts: Iterable[Array], count: int, par
 
     opening = np.frombuffer(head, np.uint8)
     pending = partial(store, [opening], [_deflate(opening)])
-    batch = _BLOCKS_PER_THREAD * thread_count()
-    for part in parts:
-        for first in range(0, len(starts), batch):  # each batch is stored while the next is compressed
-            blocks = [part[start : start + size] for start in starts[first : first + batch]]
-            done = together(pending, *(partial(_deflate, each) for each in blocks))
-            pending = partial(store, blocks, done[1:])
+    waiting = _blocks(parts, size)
+    while blocks := list(islice(waiting, _BLOCKS_PER_THREAD * thread_count())):
+        # Each batch is stored while the next is compressed.
+        done = together(pending, *(partial(_deflate, each) for each in blocks))
+        pending = partial(store, blocks, done[1:])
     pending()
-    stream.write(_LAST_BLOCK + struct.pack("<II", checksum, (len(head) + count * part_bytes) % 2**32))
+    stream.write(_LAST_BLOCK + struct.pack("<II", checksum, (len(head) + total) % 2**32))
     stream.seek(index_at)
     stream.write(np.array(sizes, "<u4").tobytes())
     stream.seek(0, 2)

@@ -2,8 +2,11 @@
 
 import io
 import logging
+import math
+import weakref
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import nibabel
@@ -12,7 +15,9 @@ import numpy as np
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
+from mvatools.core.kspace import KSpace
 from mvatools.core.labels import label_values, looks_like_labels
+from mvatools.core.stack import Stack
 from mvatools.io import extension, gzipped, voxels
 from mvatools.io.nifti_geometry import read_grid, write_grid
 from mvatools.io.remarks import muted
@@ -29,8 +34,44 @@ MAX_HEADER_BYTES = 2**26
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
-def read(stream: BinaryIO, name: str) -> Image | Warp:
-    """An image, or a warp if the file is marked as one. `name` is how warnings speak of it."""
+def read(stream: BinaryIO, name: str) -> Image | Warp | KSpace:
+    """An image; a warp if the file is marked as one; k-space if it is complex. Warnings speak of `name`."""
+    header, offset = _read_header(stream)
+    if header.get_data_dtype().kind != "c":
+        return interpret(header, read_values(stream, header, offset), name)
+    samples = voxels.without_singletons(
+        voxels.read_at(stream, offset, header.get_data_shape(), header.get_data_dtype())
+    )
+    return KSpace(samples, _grid(header, samples.shape[:3], name))
+
+
+def open_stack(path: Path) -> Stack | None:
+    """A 3D image's slices, left in the file until they are wanted. None for anything else."""
+    with path.open("rb") as stream:
+        header, offset = _read_header(stream)
+    shape, dtype = header.get_data_shape(), header.get_data_dtype()
+    if len(shape) != 3 or dtype.kind not in "iuf":
+        return None
+    source = voxels.unzipped(file := path.open("rb"))
+
+    def read_slices(first: int, stop: int) -> Array:
+        source.seek(offset + first * shape[0] * shape[1] * dtype.itemsize)
+        return _scaled(
+            header, voxels.read_from(source, (*shape[:2], stop - first), dtype, to_end=stop == shape[2])
+        ).T
+
+    weakref.finalize(read_slices, file.close)
+    return Stack(_grid(header, shape, str(path)), read_slices, extension.acquisition(extension.find(header)))
+
+
+def _grid(header: Any, shape: tuple[int, ...], name: str) -> Grid:
+    return replace(
+        read_grid(header, shape, name), spacing_known=extension.find(header).get("spacing_known", True)
+    )
+
+
+def _read_header(stream: BinaryIO) -> tuple[Any, int]:
+    """The header, and where the voxels start."""
     source = voxels.unzipped(stream)
     opening = source.read(544)
     kinds = [kind for (at, magic), kind in _HEADER_OF_MAGIC.items() if opening[at : at + 4] == magic]
@@ -40,8 +81,7 @@ def read(stream: BinaryIO, name: str) -> Image | Warp:
     offset = max(fixed.get_data_offset(), fixed.single_vox_offset)
     if offset > MAX_HEADER_BYTES:
         raise InputError(f"its header claims to be over the limit of {MAX_HEADER_BYTES >> 20} MB.")
-    header = parse_header(kinds[0], opening + source.read(max(offset - len(opening), 0)))
-    return interpret(header, read_values(stream, header, offset), name)
+    return parse_header(kinds[0], opening + source.read(max(offset - len(opening), 0))), offset
 
 
 def parse_header(kind: Any, content: bytes) -> Any:
@@ -54,13 +94,16 @@ def read_values(stream: BinaryIO, header: Any, offset: int) -> Array:
     dtype = header.get_data_dtype()
     if dtype.kind not in "iuf":
         raise InputError(f"its voxels are {header.get_value_label('datatype')}; give real, single values.")
-    data = voxels.read_at(stream, offset, header.get_data_shape(), dtype)
+    return _scaled(header, voxels.read_at(stream, offset, header.get_data_shape(), dtype))
+
+
+def _scaled(header: Any, data: Array) -> Array:
     slope, intercept = header.get_slope_inter()
-    if slope is not None and (slope, intercept or 0) != (1, 0):
-        data = (data * np.float64(slope) + (intercept or 0)).astype(
-            np.float64 if dtype == "f8" else np.float32
-        )
-    return data
+    if slope is None or (slope, intercept or 0) == (1, 0):
+        return data
+    return (data * np.float64(slope) + (intercept or 0)).astype(
+        np.float64 if data.dtype == "f8" else np.float32
+    )
 
 
 def interpret(header: Any, data: Array, name: str) -> Image | Warp:
@@ -71,7 +114,7 @@ def interpret(header: Any, data: Array, name: str) -> Image | Warp:
         raise InputError("it holds tensors, which mva cannot reorient yet.")
     data = voxels.without_singletons(data)
     volumes = list(data.shape[3:])
-    grid = replace(read_grid(header, data.shape[:3], name), spacing_known=facts.get("spacing_known", True))
+    grid = _grid(header, data.shape[:3], name)
     names = tuple(map(str, facts.get("volume_names", ())))
     image = Image(
         data,
@@ -120,7 +163,21 @@ def write_image(stream: BinaryIO, image: Image, *, compress: bool) -> None:
         header["xyzt_units"] |= codes.get(image.volume_unit, 0)
         facts["volume_unit"] = None if image.volume_unit in codes else image.volume_unit
     extension.attach(header, facts)
-    _store(stream, header, [voxels.as_bytes(data)], 1, data.nbytes, compress)
+    _store(stream, header, [voxels.as_bytes(data)], compress)
+
+
+def write_stack(stream: BinaryIO, stack: Stack, *, compress: bool) -> None:
+    header = _header(stack.grid.shape, np.dtype(np.float32), stack.grid)
+    extension.attach(header, extension.describe_image(stack))
+    _store(stream, header, (voxels.as_bytes(slab.T) for slab in stack.slabs()), compress)
+
+
+def write_kspace(stream: BinaryIO, kspace: KSpace, *, compress: bool) -> None:
+    if kspace.grid is None:
+        raise InputError("This k-space has no grid, so it cannot be NIfTI; write .npy.")
+    header = _header(kspace.samples.shape, kspace.samples.dtype, kspace.grid)
+    extension.attach(header, {"spacing_known": None if kspace.grid.spacing_known else False})
+    _store(stream, header, [voxels.as_bytes(kspace.samples)], compress)
 
 
 def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
@@ -134,7 +191,7 @@ def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
     parts = (
         voxels.as_bytes(warp.displacement[..., axis] * np.float32(sign)) for axis, sign in enumerate(signs)
     )
-    _store(stream, header, parts, len(signs), 4 * warp.grid.size, compress)
+    _store(stream, header, parts, compress)
 
 
 def _header(shape: tuple[int, ...], dtype: np.dtype[Any], grid: Grid) -> Any:
@@ -146,14 +203,14 @@ def _header(shape: tuple[int, ...], dtype: np.dtype[Any], grid: Grid) -> Any:
     return header
 
 
-def _store(
-    stream: BinaryIO, header: Any, parts: Iterable[Array], count: int, part_bytes: int, compress: bool
-) -> None:
+def _store(stream: BinaryIO, header: Any, parts: Iterable[Array], compress: bool) -> None:
     opening = io.BytesIO()
     header.write_to(opening)
     padded = opening.getvalue().ljust(header.get_data_offset(), b"\0")
     if compress:
-        gzipped.write(stream, padded, parts, count, part_bytes)
+        gzipped.write(
+            stream, padded, parts, math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize
+        )
     else:
         stream.write(padded)
         stream.writelines(part.data for part in parts)

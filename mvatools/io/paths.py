@@ -10,6 +10,8 @@ RASTER = (".png", ".tif", ".tiff")
 HDF5 = (".h5", ".hdf5", ".hdf")
 LINEAR = (".tfm", ".txt", ".mat", ".h5")
 POINTS = (".csv", ".tsv", ".fcsv", ".mrk.json")
+NUMPY = (".npy", ".npz")
+TIFF = RASTER[1:]
 SEG = (".dcm",)
 DICOM = (*SEG, ".ima")
 _SELECTOR = "::"
@@ -43,19 +45,26 @@ def check_suffix(path: str, allowed: tuple[str, ...]) -> None:
         raise InputError(f"Cannot write {path}: its name must end in {' or '.join(allowed)}.")
 
 
-def same_file(first: str, second: str) -> bool:
-    """Whether two paths name one file, through links too. Neither need exist."""
-    if os.path.exists(first) and os.path.exists(second):
-        return os.path.samefile(first, second)
-    return os.path.realpath(first) == os.path.realpath(second)
+def _identity(path: str) -> object:
+    """What two names of one file share, through links too. It need not exist."""
+    return (
+        (status.st_dev, status.st_ino)
+        if os.path.exists(path) and (status := os.stat(path))
+        else os.path.realpath(path)
+    )
 
 
 def check_distinct(inputs: list[str], outputs: list[str]) -> None:
-    for number, path in enumerate(outputs):
-        if os.path.exists(path) and any(same_file(path, other) for other in inputs if other != STREAM):
+    read = (
+        {_identity(path) for path in inputs if path != STREAM} if any(map(os.path.exists, outputs)) else set()
+    )
+    written = set()
+    for path in outputs:
+        if (file := _identity(path)) in read:
             raise InputError(f"{path} is also an input, and would be overwritten. Name another output.")
-        if any(same_file(path, other) for other in outputs[:number]):
+        if file in written:
             raise InputError(f"Two outputs would both be written to {path}. Give each its own name.")
+        written.add(file)
 
 
 def check_seg_target(path: str, has_like: bool) -> None:

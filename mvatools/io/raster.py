@@ -1,18 +1,20 @@
 """PNG and TIFF. Axis 0 is the column and axis 1 the row; pages, or a folder's files, are slices."""
 
 import re
+import weakref
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import PIL.Image
-from PIL import ImageSequence
+from PIL import ImageSequence, TiffImagePlugin
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, check_size
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
+from mvatools.core.stack import Stack
 from mvatools.io import paths, voxels
 from mvatools.io.conventions import unplaced_grid
 from mvatools.io.remarks import muted
@@ -22,6 +24,7 @@ _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(
     ["um", "\N{MICRO SIGN}m", "\\u00B5m", "micron", "microns"], 1e-3
 )
 _DAMAGE = "(Possibly )?corrupt|Truncated|Tag data"  # Pillow would go on, without the later pages
+_CLASSIC_TIFF_BYTES = 4 * 10**9
 _DESCRIPTION, _RESOLUTIONS = 270, (282, 283)
 
 
@@ -36,6 +39,32 @@ def read(path: Path) -> Image:
     elif count == 1:
         data = data[..., 0]
     return Image(data, unplaced_grid(data.shape[:3], spacing))
+
+
+def open_stack(files: list[Path]) -> Stack | None:
+    """The pages of one file, or one page of each, read when they are wanted. None unless they are slices."""
+    picture = PIL.Image.open(files[0], formats=list(_STORABLE))
+    with muted("PIL", fatal=_DAMAGE):
+        pages = getattr(picture, "n_frames", 1)
+    volumes, spacing = _stated_layout(getattr(picture, "tag_v2", {}), pages)
+
+    def page(number: int) -> Array:
+        if len(files) > 1:
+            return read(files[number]).data.T
+        with muted("PIL", fatal=_DAMAGE):
+            picture.seek(number)
+            return _grey_levels(picture, files[0])
+
+    def read_slices(first: int, stop: int) -> Array:
+        slices = _stacked(map(page, range(first, stop)), stop - first).T
+        if slices.shape[1:] != size[::-1]:
+            raise InputError(f"its slice {first + 1} is not of the first one's size.")
+        return slices
+
+    size, count = picture.size, max(pages, len(files))
+    weakref.finalize(read_slices, picture.close)
+    grid = unplaced_grid((*size, count), spacing if len(files) == 1 else None)
+    return Stack(grid, read_slices) if volumes == 1 and count > 1 else None
 
 
 def numbered_files(folder: Path) -> list[Path]:
@@ -129,3 +158,22 @@ def write(stream: BinaryIO, image: Image, kind: str) -> None:
                 warn(f"{kind} keeps the values only; the pixel size and position are lost.")
             return
     raise InputError(f"{kind} cannot hold these {data.dtype} values exactly; write NIfTI.")
+
+
+def write_stack(stream: BinaryIO, stack: Stack) -> None:
+    """Float pages, a slab at a time, with the voxel size as ImageJ states it."""
+    tags: dict[str, Any] = {"big_tiff": 4 * stack.grid.size > _CLASSIC_TIFF_BYTES}
+    if stack.grid.spacing_known:
+        width, height, depth = stack.grid.spacing_mm.tolist()
+        said = f"ImageJ=1.11a\nimages={len(stack)}\nslices={len(stack)}\nunit=mm\nspacing={depth}\n"
+        tags |= {
+            "description": said,
+            "x_resolution": 1 / width,
+            "y_resolution": 1 / height,
+            "resolution_unit": 1,
+        }
+    with TiffImagePlugin.AppendingTiffWriter(stream) as pages:
+        for slab in stack.slabs():
+            for page in slab:
+                PIL.Image.fromarray(page).save(pages, "TIFF", **tags)
+                pages.newFrame()

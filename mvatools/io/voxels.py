@@ -30,10 +30,15 @@ def unzipped(stream: BinaryIO) -> Any:
     return igzip.IGzipFile(fileobj=stream, mode="rb") if is_gzip else stream
 
 
-def read_from(source: Any, shape: Sequence[int], dtype: DTypeLike, *, exact: bool = False) -> Array:
-    """The voxels that come next in a stream. If `exact`, nothing may follow them."""
+def read_from(
+    source: Any, shape: Sequence[int], dtype: DTypeLike, *, exact: bool = False, to_end: bool = True
+) -> Array:
+    """The voxels that come next in a stream.
+
+    If `exact`, nothing may follow. Unless `to_end`, more will be read.
+    """
     data = allocate(shape, dtype)
-    if _fill(source, as_bytes(data)) and exact:
+    if _fill(source, as_bytes(data), to_end) and exact:
         raise InputError("it holds more voxels than its header describes.")
     return _native(data)
 
@@ -53,14 +58,15 @@ def as_bytes(data: Array) -> Array:
     return data.ravel(order="F").view(np.uint8)
 
 
-def _fill(source: Any, raw: Array) -> bool:
+def _fill(source: Any, raw: Array, to_end: bool = True) -> bool:
     """Return whether more follows."""
     filled = 0
     while filled < raw.size and (count := source.readinto(raw[filled : filled + _BLOCK])):
         filled += count
     if filled < raw.size:
         raise InputError(f"it is truncated: {filled:,} of {raw.size:,} bytes of voxels. Copy it again.")
-    return bool(source.read(2**16))  # reaching the end is what checks a compressed stream's checksum
+    # Reaching the end is what checks a compressed stream's checksum.
+    return to_end and bool(source.read(2**16))
 
 
 def _native(data: Array) -> Array:

@@ -10,12 +10,14 @@ import numpy as np
 from mvatools.core.classifier import Classifier
 from mvatools.core.errors import InputError
 from mvatools.core.image import Image
+from mvatools.core.kspace import KSpace
 from mvatools.core.labels import label_values
 from mvatools.core.layout import reorient
 from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
-from mvatools.io import itk, matrices, models, nifti, paths, point_files, tables
+from mvatools.core.stack import Stack
+from mvatools.io import arrays, itk, matrices, models, nifti, paths, point_files, tables
 from mvatools.io.files import Content, Loaded, PathLike, load, reading
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
@@ -26,6 +28,8 @@ from mvatools.transforms.warp import Warp
 _SUFFIXES: dict[type, tuple[str, ...]] = {
     Classifier: (".npz",),
     Image: paths.NIFTI + paths.RASTER,
+    Stack: paths.NIFTI + paths.TIFF,
+    KSpace: (*paths.NIFTI, ".npy"),
     Points: paths.POINTS,
     Linear: paths.LINEAR,
     Warp: (*paths.NIFTI, ".h5"),
@@ -67,11 +71,20 @@ def writers(path: str, content: Content | Classifier | tables.NumberTable) -> di
         return {path: lambda stream: point_files.write(stream, content, suffix)}
     if isinstance(content, tables.NumberTable):
         return {path: lambda stream: content.write(stream, "," if suffix == ".csv" else "\t")}
-    assert isinstance(content, Image)
+    if isinstance(content, KSpace) and suffix == ".npy":
+        return {path: lambda stream: arrays.write_kspace(stream, content)}
+    if isinstance(content, KSpace):
+        return {path: lambda stream: nifti.write_kspace(stream, content, compress=suffix == ".nii.gz")}
+    if isinstance(content, Stack) and suffix not in paths.TIFF:
+        return {path: lambda stream: nifti.write_stack(stream, content, compress=suffix == ".nii.gz")}
+    assert isinstance(content, Image | Stack)
     if suffix in paths.RASTER:
         from mvatools.io import raster
 
+        if isinstance(content, Stack):
+            return {path: lambda stream: raster.write_stack(stream, content)}
         return {path: lambda stream: raster.write(stream, content, "PNG" if suffix == ".png" else "TIFF")}
+    assert isinstance(content, Image)
     files: dict[str, Writer] = {}
     if content.labels is not None and path != STREAM and not is_device(path):
         present = np.unique(label_values(content, "label map")).tolist() if not content.labels else []
@@ -83,7 +96,7 @@ def writers(path: str, content: Content | Classifier | tables.NumberTable) -> di
 
 def write(
     path: PathLike,
-    content: Image | Points | Linear | Warp | Classifier,
+    content: Image | Stack | KSpace | Points | Linear | Warp | Classifier,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,

@@ -40,6 +40,11 @@ def reconstruction(image: Image, centre: float) -> Picture:
     return draw([(caption, grey(image))], cuts_through(image.grid, flat=True), letters=False)
 
 
+def simulation(truth: Image, scan: Image) -> Picture:
+    rows = [("An ideal scanner", grey(truth)), ("Simulated scan", grey(scan, window(truth)))]
+    return draw(rows, cuts_through(truth.grid, bulk(truth)), letters=truth.grid.spacing_known)
+
+
 def denoising(noisy: Image, clean: Image, noise_sd: float) -> Picture:
     limits, removed = window(noisy), noisy.with_data(noisy.volumes()[-1].data - clean.volumes()[-1].data)
     reach = 3 * noise_sd or 1
