@@ -547,3 +547,53 @@ def test_seg_without_its_extra_names_the_install_command(cli, monkeypatch):
     save("s", slices(STACK))
     monkeypatch.setitem(sys.modules, "highdicom", None)
     assert "mvatools[seg]" in cli("convert s --like s -o x.dcm", status=2).err
+
+
+@pytest.mark.filterwarnings("ignore:The DICOM series has")
+def test_seg_on_slices_of_two_thicknesses_comes_back_solid(cli):
+    pytest.importorskip("highdicom")
+    save(
+        "s",
+        slices(
+            np.ones((4, 5, 8), np.uint8),
+            heights=[0, 1, 2, 3, 5, 7, 9, 11],
+            each=lambda index, _: {"SliceThickness": 3 + 3 * (index > 3)},
+        ),
+    )
+    cli("threshold s --at 0.5 -o labels.nii")
+    cli("convert labels.nii --like s -o seg.dcm")
+    assert mva.read("seg.dcm").data.shape == (4, 5, 12) and mva.read("seg.dcm").data.all()
+
+
+@pytest.mark.filterwarnings("ignore:The DICOM folder holds 2 patients")
+@pytest.mark.parametrize(
+    ("keyword", "values"), [("PatientID", "AB"), ("KVP", (80, 140)), ("ConvolutionKernel", ("BONE", "SOFT"))]
+)
+def test_other_patients_and_beams_are_other_series(keyword, values, cli):
+    save("s", slices(SERIES[..., :2], each=lambda _, volume: {keyword: values[volume]}))
+    listed = mva.info("s")["series"]
+    assert [each["shape"] for each in listed] == [[7, 6, 5]] * 2
+    assert [each["patient"] for each in listed] == [1, 1 + (keyword == "PatientID")]
+
+
+def test_the_sidecar_lists_what_changes_and_never_outlives_its_image(cli):
+    save("s", slices(SERIES, RepetitionTime=20, each=lambda _, volume: {"FlipAngle": 5 + 10 * volume}))
+    cli("convert s -o x.nii")
+    cli("convert x.nii -o x.nii.gz")
+    assert json.loads(Path("x.json").read_text())["FlipAngle"] == [5, 15, 25]
+    cli("edit crop x.nii --box 0:3,0:3,0:3 -o other.nii")
+    cli("convert other.nii -o x.nii")
+    assert "FlipAngle" not in Path("x.json").read_text()
+
+
+def test_a_gap_among_rounded_positions_is_found(cli):
+    save(
+        "s", slices(np.ones((3, 4, 8), np.uint8), heights=np.array([0, 0.6, 1.3, 1.9, 3.1, 3.8, 4.4, 5]) / 3)
+    )
+    assert "missing: after slice 4" in cli("convert s -o x.nii", status=2).err
+
+
+def test_a_short_name_is_hidden_too(cli):
+    save("s", slices(STACK, PatientName="Xx^Yy", Manufacturer="Yy Xx"))
+    cli("convert s -o Xx_Yy.nii")
+    assert not any("Xx" in Path(name).read_text() for name in ("Xx_Yy.json", "Xx_Yy.mva.json"))

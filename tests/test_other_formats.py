@@ -65,3 +65,14 @@ def test_ambiguous_angles_are_refused(text, cause, tmp_path):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(mva.InputError, match=cause):
         read_angles(tmp_path / "a.txt")
+
+
+def test_pictures_that_pillow_would_misread(cli):
+    import SimpleITK as sitk
+
+    values = np.arange(-60, 60).reshape(10, 12)
+    sitk.WriteImage(sitk.GetImageFromArray(values.astype(np.int8)), "signed.tif")
+    assert np.array_equal(mva.read("signed.tif").data, values.T)
+    for name in ("deep.png", "deep.tif"):
+        sitk.WriteImage(sitk.GetImageFromArray(np.dstack([values + 500] * 3).astype(np.uint16), True), name)
+        assert "16-bit" in cli(f"info {name}", status=2).err

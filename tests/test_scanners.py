@@ -124,7 +124,8 @@ def test_pet_has_its_counts_and_its_uptake(attenuate, slab):
     result = mva.simulate_pet(slab, counts=3e6, attenuate=attenuate)
     assert result.sinogram.data.sum() == pytest.approx(3e6, rel=0.002)
     assert result.image.data.sum() == pytest.approx(result.truth.data.sum(), rel=0.02)
-    assert mva.compare(result.truth, result.image).correlation > 0.88
+    blurred = result.truth.with_data(ndimage.gaussian_filter(result.truth.data, 4 / 2.355 / 1.5))
+    assert mva.compare(blurred, result.image).correlation > 0.95
 
 
 def test_speckle_is_rayleigh_and_has_the_pulses_widths():

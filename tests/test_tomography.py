@@ -297,6 +297,15 @@ def test_attenuation_is_undone(activity):
         and plain.data.sum() < 0.4 * truth.data.sum()
     )
     assert mva.compare(truth, corrected).correlation > 0.99
+    bare, anywhere = (
+        mva.Image(counts.data, counts.grid),
+        mva.Image(body.data, mva.Grid((96, 96), np.diag([2, 2, 1, 1.0]))),
+    )
+    with pytest.warns(mva.MvaWarning, match="another grid"):
+        found = mva.mlem(bare, angles=(0, 180), attenuation=anywhere, iterations=3).image
+    assert found.data.sum() == pytest.approx(
+        mva.mlem(counts, attenuation=body, iterations=3).image.data.sum(), rel=0.01
+    )
     with pytest.raises(mva.InputError, match="per mm"):
         mva.mlem(counts, attenuation=body.with_data(1e5 * body.data))
     with pytest.raises(mva.InputError, match="never negative"):

@@ -43,7 +43,7 @@ def info(
 
 def _series_table(series: list[dict[str, Any]], descriptions: list[str]) -> list[list[str]]:
     """Descriptions are free text, so they are shown but stay out of the report."""
-    columns = ["id", "modality", "files", "shape", "spacing_mm", "orientation", "echo_ms"]
+    columns = ["id", "patient", "modality", "files", "shape", "spacing_mm", "orientation", "echo_ms"]
     return [["series", *columns, "description", "problem"]] + [
         ["series", *(_text(each.get(key)) for key in columns), description, each.get("problem", "")]
         for each, description in zip(series, descriptions)

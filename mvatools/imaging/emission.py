@@ -51,7 +51,7 @@ def mlem(
 ) -> MlemResult:
     """Reconstruct counts with axes (detector column, angle[, slice]), from parallel rays.
 
-    By default `iterations` follows from how many best predict counts that were held out of a trial, drawn with
+    By default `iterations` follows from what best predicts counts that were held out of a trial, drawn with
     `seed`. `attenuation` is a map per mm. `centre` defaults to the sinogram's own, else the detector's
     middle.
     """
@@ -77,6 +77,10 @@ def mlem(
     if not np.allclose((grid := output_grid(stack, pitch)).spacing_mm[:2], pitch, rtol=1e-5):
         grid = _with_square_pixels(grid)
     projector = Projector(grid, columns, degrees, centre)
+    if (
+        attenuation and not scan.source
+    ):  # the sinogram has no place in the world, so the map's middle is the axis
+        attenuation = Image(attenuation.data, _on_axis(attenuation.grid, grid))
     survival = (
         np.ones((len(counts), 1, 1), np.float32) if attenuation is None else survivors(projector, attenuation)
     )
@@ -104,6 +108,12 @@ def mlem(
         centre,
         degrees,
     )
+
+
+def _on_axis(grid: Grid, result: Grid) -> Grid:
+    affine = Grid.centred(grid.shape3, grid.spacing_mm).affine.copy()
+    affine[:3, 3] += result.centre_ras
+    return Grid(grid.shape, affine)
 
 
 def _with_square_pixels(grid: Grid) -> Grid:

@@ -70,7 +70,9 @@ def read(path: Path) -> tuple[Image, list[Path]]:
     data = np.asfortranarray(np.moveaxis(data, spatial, range(len(spatial))))
     if data.ndim > len(spatial):
         data = voxels.without_singletons(data.reshape(*grid.shape3, *data.shape[len(spatial) :], order="F"))
-    return Image(data, grid, labels=_segment_names(pairs) if data.ndim < 4 else None), files
+    fourth = [abs(each[3]) for each in _directions(fields)[3:4] if each is not None and len(each) > 3]
+    labels = _segment_names(pairs) if data.ndim < 4 else None
+    return Image(data, grid, labels, volume_step=float(next(filter(None, fourth), 1))), files
 
 
 def _directions(fields: dict[str, str]) -> list[Array | None]:

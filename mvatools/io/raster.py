@@ -25,7 +25,7 @@ _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(
 )
 _DAMAGE = "(Possibly )?corrupt|Truncated|Tag data"  # Pillow would go on, without the later pages
 _CLASSIC_TIFF_BYTES = 4 * 10**9
-_DESCRIPTION, _RESOLUTIONS = 270, (282, 283)
+_DESCRIPTION, _RESOLUTIONS, _SAMPLE_FORMAT = 270, (282, 283), 339
 
 
 def read(path: Path) -> Image:
@@ -132,7 +132,11 @@ def _grey_levels(page: Any, path: Path) -> Array:
         return np.array(page.convert("L")) // 255
     if page.mode != "P" and len(page.getbands()) == 1:
         levels = np.array(page)
+        if page.mode == "L" and getattr(page, "tag_v2", {}).get(_SAMPLE_FORMAT) == (2,):
+            return levels.view(np.int8)
         return levels.astype(levels.dtype.newbyteorder("="), copy=False)
+    if any(";16" in str(tile.args) for tile in page.tile):  # Pillow would keep the high byte alone
+        raise InputError("it has several 16-bit channels; save it as 16-bit grey.")
     colours = np.array(page.convert("RGBA"))[..., :3]
     if (colours == colours[..., :1]).all():
         return colours[..., 0].copy()

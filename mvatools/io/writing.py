@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvatools import __version__
 from mvatools.core.classifier import Classifier
 from mvatools.core.errors import InputError
 from mvatools.core.image import Image
@@ -138,14 +139,25 @@ def conversion(path: str, image: Image, source: Loaded, like: Loaded | None) -> 
         content = segmentation(image, like.study)
         return {path: lambda stream: stream.write(content)}
     files = writers(path, image)
-    if source.study is None or suffix not in paths.NIFTI or source.study.one().modality == "SEG":
+    if suffix not in paths.NIFTI:
         return files
-    from mvatools.io.dicom.sidecar import fields
+    sidecar, facts = paths.beside(path, ".json"), {}
+    if source.study and source.study.one().modality != "SEG":
+        from mvatools.io.dicom.sidecar import fields
 
-    if os.path.exists(sidecar := paths.beside(path, ".json")) and not _is_our_sidecar(sidecar):
-        warn(f"{sidecar} was not written by mva, so it was left as it is, and no sidecar was written.")
+        if os.path.exists(sidecar) and not _is_our_sidecar(sidecar):
+            warn(f"{sidecar} was not written by mva, so it was left as it is, and no sidecar was written.")
+            return files
+        facts = fields(source.study, image.grid)
+    elif not _is_our_sidecar(sidecar) or os.path.realpath(sidecar) == os.path.realpath(
+        paths.beside(source.path, ".json")
+    ):
         return files
-    text = json.dumps(fields(source.study, image.grid), indent=2) + "\n"
+    # An earlier conversion's sidecar must not come to describe another image.
+    text = (
+        json.dumps(facts | {"ConversionSoftware": "mva", "ConversionSoftwareVersion": __version__}, indent=2)
+        + "\n"
+    )
     return {sidecar: lambda stream: stream.write(text.encode()), **files}
 
 

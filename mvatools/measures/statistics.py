@@ -9,6 +9,7 @@ from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
+from mvatools.core.messages import warn
 from mvatools.transforms.regrid import mask_on_grid, onto_grid
 
 _MOST_ROWS = 1_000_000
@@ -48,6 +49,8 @@ def stats(image: Image, *, labels: Image | None = None, mask: Image | None = Non
     An image that is marked as labels is its own `labels`.
     """
     grid, own = image.grid, labels is None and image.labels is not None
+    if not grid.spacing_known:
+        warn("The file states no pixel size, so sizes and places assume 1 mm; give --pixel-size.")
     chosen = None if mask is None else mask_on_grid(mask, grid)
     if labels is not None:
         labels.require_single("label map")

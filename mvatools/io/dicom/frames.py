@@ -15,6 +15,12 @@ from mvatools.io.dicom import siemens
 from mvatools.io.dicom.tags import DAMAGED, Bounded, Tags
 
 MAX_FRAMES = 500_000
+# What may change from one volume of an MR series to the next, with the tags that may hold it.
+SETTINGS = {
+    "RepetitionTime": ("RepetitionTime",),
+    "InversionTime": ("InversionTimes", "InversionTime"),
+    "FlipAngle": ("FlipAngle",),
+}
 _PIXEL_ELEMENTS = {0x0010: "", 0x0008: "f4", 0x0009: "f8"}  # of group 7FE0
 _PLAIN_SYNTAXES = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1")
 _PARAMETRIC_MAP = "1.2.840.10008.5.1.4.1.1.30"
@@ -60,6 +66,8 @@ class Frame:
     contrast: tuple[Any, ...]  # what the frames of one volume have in common
     instance: float
     segment: int
+    beam: tuple[float, str]  # a CT's voltage and kernel
+    settings: tuple[float, ...]  # those of SETTINGS
 
 
 def stored_file(path: Path, stream: Bounded, tags: Tags) -> File | None:
@@ -183,6 +191,8 @@ def _frame(file: File, index: int, tags: Tags) -> Frame:
         (*philips, *map(tags.numbers, contrast)),
         instance,
         int(tags.number("ReferencedSegmentNumber")),
+        (tags.number("KVP"), tags.text("ConvolutionKernel")),
+        tuple(tags.number(*keywords) for keywords in SETTINGS.values()),
     )
 
 

@@ -154,7 +154,8 @@ def _refuse_gaps(heights: Array, frames: list[Frame], rounding_mm: float) -> Non
         for other in beside:
             usual = sizes[other]
             around = frames[min(run[0], runs[other][0]) : max(run[-1], runs[other][-1]) + 2]
-            is_multiple = size > 1.5 * usual and whole_multiples(np.array(size), usual)
+            is_rounded = abs(size - round(size / usual) * usual) <= min(1.01 * rounding_mm, 0.2 * usual)
+            is_multiple = size > 1.5 * usual and (is_rounded or whole_multiples(np.array(size), usual))
             is_regular = np.sum(np.abs(steps - usual) <= slack) > 1 or whole_multiples(steps, usual).all()
             is_alike = len({frame.thickness for frame in around}) == 1
             is_enclosed = len(beside) == 2 and abs(sizes[beside[0]] - sizes[beside[1]]) <= slack[run[0]]

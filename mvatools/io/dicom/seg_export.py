@@ -138,7 +138,7 @@ def _dataset(highdicom: Any, planes: Array, names: dict[int, str], placed: Place
         pixel_measures=measures,
         plane_orientation=orientation,
         plane_positions=[highdicom.PlanePositionSequence("PATIENT", frame.origin) for frame in frames],
-        omit_empty_frames=len(frames) * len(names) > _MOST_FRAMES_WITH_EMPTY,
+        omit_empty_frames=len(frames) * len(names) > _MOST_FRAMES_WITH_EMPTY and not placed.uneven_mm,
     )
     dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence = measures  # not the source's own
     fixed = {"DA": sources[0].StudyDate or "19000101", "TM": sources[0].StudyTime or "000000"}

@@ -32,8 +32,10 @@ def read(series: Series, placed: Placement, private: Iterable[str]) -> Image:
     with blaming(series.files[0]):
         dataset = series.tags.dataset
         numbers, names = _numbers_and_names(dataset.SegmentSequence, private)
+        # On an uneven series mva states no spacing, and leaves no slice out.
+        is_whole = dataset.get("Manufacturer") == "mva" and not series.frames[0].spacing
         kind, full = dataset.SegmentationType, np.float32(dataset.get("MaximumFractionalValue") or 1)
-    boxes, frames = _boxes(series.frames, placed), series.frames
+    boxes, frames = _boxes(series.frames, placed, is_whole), series.frames
     if kind != "LABELMAP" and not {frame.segment for frame in frames} <= set(numbers):
         raise InputError("a frame belongs to a segment that it does not describe. It is damaged.")
     labels = voxels.allocate(placed.grid.shape3, np.min_scalar_type(-max(map(abs, numbers.values())) - 1))
@@ -77,14 +79,14 @@ def _numbers_and_names(items: Any, private: Iterable[str]) -> tuple[dict[int, in
     return dict(zip(names, own if len(set(own)) == len(names) else names)), names
 
 
-def _boxes(frames: list[Frame], placed: Placement) -> dict[Frame, tuple[slice, ...]]:
+def _boxes(frames: list[Frame], placed: Placement, is_whole: bool) -> dict[Frame, tuple[slice, ...]]:
     """Where each frame lies on the grid. Among uneven steps, it fills the slices that are nearest to it."""
     levels, places = placed.corners[:, 2], by_position(frames)[1]
     covered = defaultdict(list)
     for level in range(placed.grid.shape3[2]):
         nearest = int(np.rint(np.interp(level, levels, np.arange(len(levels)))))
         reach = 0.75 * places[nearest][0].thickness / placed.grid.spacing_mm[2] if placed.uneven_mm else 0
-        if abs(levels[nearest] - level) <= max(reach, 0.5):
+        if is_whole or abs(levels[nearest] - level) <= max(reach, 0.5):
             covered[nearest].append(level)
     boxes: dict[Frame, tuple[slice, ...]] = {}
     for number, place in enumerate(places):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -35,6 +35,7 @@ class Series:
     number: int
     modality: str
     description: str
+    patient: int  # from 1, in the order found
     frames: list[Frame] = field(default_factory=list)
     problem: str | None = None
     id: str = ""
@@ -95,7 +96,12 @@ class Study:
 
 
 def _summary(series: Series) -> dict[str, Any]:
-    facts: dict[str, Any] = {"id": series.id, "modality": series.modality, "files": len(series.files)}
+    facts: dict[str, Any] = {
+        "id": series.id,
+        "patient": series.patient,
+        "modality": series.modality,
+        "files": len(series.files),
+    }
     if series.problem:
         return facts | {"problem": series.problem}
     try:
@@ -136,7 +142,7 @@ def _is_dicom(stream: Bounded) -> bool:
 
 def scan(path: Path) -> Study | None:
     """None if nothing there is a DICOM image."""
-    found: dict[Hashable, Series] = {}
+    found: dict[Any, Series] = {}
     private: set[str] = set()
     doubtful = total = 0
     with quietly():
@@ -159,7 +165,9 @@ def scan(path: Path) -> Study | None:
             f"{doubtful} files in the DICOM folder are empty, or are named like DICOM and are not. "
             "If a copy failed, slices at the ends may be missing."
         )
-    series.sort(key=lambda each: (each.number, each.uid))
+    if (patients := len({each.patient for each in series})) > 1:
+        warn(f"The DICOM folder holds {patients} patients. 'mva info' shows which series belong together.")
+    series.sort(key=lambda each: (each.number, each.patient, each.uid))
     sharing, seen = Counter(each.number for each in series), Counter[int]()
     for each in series:
         seen[each.number] += 1
@@ -168,7 +176,7 @@ def scan(path: Path) -> Study | None:
     return Study(series, frozenset(private))
 
 
-def _add(file: Path, stream: Bounded, found: dict[Hashable, Series], private: set[str]) -> int:
+def _add(file: Path, stream: Bounded, found: dict[Any, Series], private: set[str]) -> int:
     """File a file's frames under their series, and count them. Its faults spoil that series alone."""
     tags = Tags(dataset := parse(stream))
     kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
@@ -178,12 +186,16 @@ def _add(file: Path, stream: Bounded, found: dict[Hashable, Series], private: se
             return 0
         if not tags.values("InstanceNumber"):  # cut before this, its series cannot be told
             raise InputError(DAMAGED)
-    key = tags.text("SeriesInstanceUID"), int(tags.number("SeriesNumber"))
+    person = tags.text("PatientID"), str(dataset.get("PatientName", ""))
+    key = tags.text("SeriesInstanceUID"), int(tags.number("SeriesNumber")), person
     if key not in found:
         private |= identifiers(dataset)
         modality = tags.text("Modality")
         modality = modality if modality.isalpha() and modality.isupper() and len(modality) < 9 else "?"
-        found[key] = Series(*key, scrub(modality, private), str(dataset.get("SeriesDescription") or ""))
+        patient = list(dict.fromkeys(each[2] for each in (*found, key))).index(person) + 1
+        found[key] = Series(
+            *key[:2], scrub(modality, private), str(dataset.get("SeriesDescription") or ""), patient
+        )
     try:
         with blaming(file):
             if (stored := stored_file(file, stream, tags)) is None and is_image:
@@ -219,7 +231,10 @@ def _split(series: Series) -> list[Series]:
     for rule in (_by_plane, _by_flavour, _by_acquisition):
         groups = [part for group in groups for part in rule(group, series.modality)]
     groups.sort(key=lambda group: (group[0].echo_ms, min(frame.order for frame in group)))
-    return [Series(series.uid, series.number, series.modality, series.description, group) for group in groups]
+    return [
+        Series(series.uid, series.number, series.modality, series.description, series.patient, group)
+        for group in groups
+    ]
 
 
 def _without_copies(frames: list[Frame]) -> list[Frame]:
@@ -255,10 +270,10 @@ def _by_plane(frames: list[Frame], modality: str) -> list[list[Frame]]:
 
 
 def _by_flavour(frames: list[Frame], modality: str) -> list[list[Frame]]:
-    """Echo time and image type may vary along a stack. At one position, they tell images apart."""
+    """Echo time, image type and beam may vary along a stack. At one position, they tell images apart."""
 
-    def flavour(frame: Frame) -> tuple[float, tuple[str, ...]]:
-        return frame.echo_ms, frame.image_type
+    def flavour(frame: Frame) -> tuple[Any, ...]:
+        return frame.echo_ms, frame.image_type, frame.beam
 
     parts = _grouped(frames, flavour)
     if len(parts) == 1 or not frames[0].cosines:

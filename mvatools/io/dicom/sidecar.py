@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mvatools import __version__
 from mvatools.core.grid import Grid
+from mvatools.core.messages import warn
 from mvatools.io.dicom import siemens
+from mvatools.io.dicom.frames import SETTINGS
 from mvatools.io.dicom.placement import Placement, place
 from mvatools.io.dicom.series import Study
 from mvatools.io.dicom.tags import Tags, quietly
@@ -30,7 +31,7 @@ _TEXTS = {
 _NUMBERS = {
     "RepetitionTime": (1e-3, "RepetitionTime"),
     "EchoTime": (1e-3, "EffectiveEchoTime", "EchoTime"),
-    "InversionTime": (1e-3, "InversionTimes", "InversionTime"),
+    "InversionTime": (1e-3, *SETTINGS["InversionTime"]),
     "EchoNumber": (1, "EchoNumbers"),
     "ParallelReductionFactorInPlane": (1, "ParallelReductionFactorInPlane"),
     **{
@@ -59,11 +60,15 @@ def fields(study: Study, grid: Grid) -> dict[str, Any]:
         for name, (factor, *keywords) in _NUMBERS.items():
             value = round(tags.number(*map(str, keywords)) * float(factor), 9)  # type: ignore[arg-type]
             found[name] = int(value) if value.is_integer() else value
+        for name, values in zip(SETTINGS, zip(*(volume[0].settings for volume in placed.volumes))):
+            if len(set(values)) > 1:
+                found[name] = [round(each * float(_NUMBERS[name][0]), 9) for each in values]  # type: ignore[arg-type]
         if len(placed.volumes) > 1:
+            if "DIFFUSION" in found["ImageType"] or tags.numbers("DiffusionBValue"):
+                warn("The series' diffusion gradients are not written; dcm2niix writes them.")
             found |= _timing(series.modality, placed, seconds_per_volume(series, placed))
         found |= _tracer(tags) | _directions(tags, placed, grid)
-    known = {name: value for name, value in found.items() if value}
-    return known | {"ConversionSoftware": "mva", "ConversionSoftwareVersion": __version__}
+    return {name: value for name, value in found.items() if value}
 
 
 def _timing(modality: str, placed: Placement, step: float | None) -> dict[str, Any]:

@@ -174,9 +174,10 @@ def identifiers(dataset: Any) -> set[str]:
     for keyword in _NAMES + _NUMBERS:
         for value in map(str, _listed(dataset.get(keyword))):
             parts = re.findall(r"[^\W_]+", value) if keyword in _NAMES else []
-            found |= {value.strip(), *parts, *map("".join, itertools.permutations(parts[:4], 2))}
+            pairs = itertools.product(("", " ", "_", "-", "."), itertools.permutations(parts[:4], 2))
+            found |= {value.strip(), *parts, *(mark.join(pair) for mark, pair in pairs)}
     if born := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(dataset.get("PatientBirthDate", ""))):
         year, month, day = born.groups()
         orders = ((year, month, day), (day, month, year), (month, day, year))
-        found |= {mark.join(order) for order in orders for mark in ("", "-", "_", ".")}
+        found |= {mark.join(order) for order in orders for mark in ("", "-", "_", ".", "/")}
     return {word for word in found if not _PLACEHOLDER.fullmatch(word)}

@@ -72,7 +72,8 @@ def volume_times(placed: Placement) -> Array:
 def seconds_per_volume(series: Series, placed: Placement) -> float | None:
     if len(placed.volumes) == 1:
         return None
-    repetition = series.tags.number("RepetitionTime") / 1000
+    is_steady = len({volume[0].settings for volume in placed.volumes}) == 1
+    repetition = is_steady * series.tags.number("RepetitionTime") / 1000
     steps = np.diff(volume_times(placed))
     if steps.min() <= 0:  # no times, or ones too coarse to tell the volumes apart
         return repetition or None
