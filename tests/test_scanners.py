@@ -147,3 +147,17 @@ def test_the_real_kspace_gives_a_brain_without_folds(data):
     found = result.image.data
     head = ndimage.binary_fill_holes(ndimage.gaussian_filter(found, 2) > 0.5 * found.mean())
     assert found[~ndimage.binary_dilation(head, iterations=3)].mean() < 0.04 * found[head].mean()
+
+
+def test_two_legs_keep_their_sides_under_either_convention():
+    x, y = np.indices((65, 70)) - np.array([32, 35])[:, None, None]
+    legs = (
+        1.0 * (np.hypot(x + 16, y) < 12)
+        + 2.0 * (np.hypot(x - 16, y) < 12)
+        + np.random.default_rng(0).random(x.shape) / 99
+    )
+    for origin, stored in (("middle", np.fft.ifftshift(legs)), ("corner", legs)):
+        samples = mva.KSpace(np.fft.fftshift(np.fft.fft2(stored, norm="ortho")))
+        result = mva.kspace(samples)
+        assert result.origin == origin and np.allclose(result.image.data, legs, atol=1e-4)
+    assert np.allclose(mva.kspace(samples, origin="middle").image.data, np.fft.fftshift(legs), atol=1e-4)

@@ -124,15 +124,19 @@ def test_rings_are_removed_and_the_rest_is_kept():
     )
 
 
-def test_ring_removal_keeps_a_tube_around_the_axis():
+def test_ring_removal_keeps_a_tube_and_a_rod_on_the_axis():
     tube = sinogram(
-        [(1, 0.8, 0.8, 0, 0, 0), (-0.7, 0.7, 0.7, 0, 0, 0)], 200, np.arange(180), 95, centre=101.3
+        [(1, 0.8, 0.8, 0, 0, 0), (-0.7, 0.7, 0.7, 0, 0, 0), (1, 0.05, 0.05, 0, 0, 0)],
+        200,
+        np.arange(180),
+        95,
+        centre=101.3,
     ).data
     scan = image(tube + np.random.default_rng(0).normal(0, 0.2, tube.shape))
     plain, mended = (
         mva.fbp(scan, angles=(0, 180), centre=101.3, rings=each).image.data for each in (False, True)
     )
-    assert np.std(mended - plain) < 0.03 * plain.std()
+    assert np.std(mended - plain) < 0.03 * plain.std() and mended[99, 99] == pytest.approx(1.3, rel=0.1)
 
 
 @pytest.fixture
@@ -307,7 +311,7 @@ def test_attenuation_is_undone(activity):
         mva.mlem(counts, attenuation=body, iterations=3).image.data.sum(), rel=0.01
     )
     with pytest.raises(mva.InputError, match="per mm"):
-        mva.mlem(counts, attenuation=body.with_data(1e5 * body.data))
+        mva.mlem(counts, attenuation=body.with_data(10 * body.data))
     with pytest.raises(mva.InputError, match="never negative"):
         mva.mlem(counts.with_data(counts.data - 1), angles=(0, 180))
 
@@ -324,3 +328,40 @@ def test_the_real_fan_beam_disc_measures_70_mm(data):
         )
         first, last = np.where((steps < -25), slopes, 0).argmax(), np.where((steps > 25), slopes, 0).argmin()
         assert steps[last] - steps[first] == pytest.approx(70, abs=1)
+
+
+@pytest.mark.filterwarnings("ignore:Opposite views")
+def test_views_that_contradict_their_geometry_are_questioned():
+    half, full = (sinogram(DISC, 100, np.arange(0, span, span / 120), 45) for span in (180, 360))
+    for scan, settings, cause in (
+        (full, {"angles": (0, 180)}, "--angles"),
+        (half, {"angles": (0, 360)}, "--angles"),
+        (half, {"angles": (0, 180), "centre": 7.3}, "near column 49.5"),
+        (image(half.data.T), {"angles": (0, 180)}, "axes"),
+        (half, {"angles": (0, 180), "hu": 0.2}, "per cm"),
+    ):
+        with pytest.warns(mva.MvaWarning, match=cause):
+            mva.fbp(scan, **settings)
+    wide = image(1000 * np.exp(-sinogram([(0.02, 1, 1, 0, 0, 0)], 100, np.arange(180), 60).data))
+    for scan, levels, cause in (
+        (wide, {"flats": "auto"}, "both ends"),
+        (half, {"flats": 1}, "already"),
+        (wide, {"flats": 10, "darks": 1000}, "swapped"),
+    ):
+        with pytest.raises(mva.InputError, match=cause):
+            mva.fbp(scan, angles=(0, 180), **levels)
+
+
+@given(st.floats(30, 45))
+def test_the_axis_of_an_offset_detector_is_found(centre):
+    degrees = np.arange(0, 360.0)
+    assert mva.fbp(
+        sinogram(ELLIPSES, 120, degrees, 80, centre=centre), angles=degrees
+    ).centre == pytest.approx(centre, abs=0.25)
+
+
+def test_too_many_subsets_for_the_counts_are_cut_down(activity):
+    counts, truth = counted(activity, 3000)
+    with pytest.warns(mva.MvaWarning, match="too few for --subsets"):
+        result = mva.mlem(counts, subsets=30)
+    assert result.image.data.sum() == pytest.approx(truth.data.sum(), rel=0.05)

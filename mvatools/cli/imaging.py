@@ -205,6 +205,7 @@ def mlem(
     output.content = result.image
     run.parameters |= {
         "iterations": result.iterations,
+        "subsets": result.subsets,
         "centre": result.centre,
         "angles_degrees": result.angles_degrees,
     }
@@ -222,6 +223,10 @@ def kspace(
         str | None,
         typer.Option(metavar="coil,k,k", help="Each axis: k, coil or slice. Default: from the data."),
     ] = None,
+    origin: Annotated[
+        options.ImageOrigin,
+        typer.Option(case_sensitive=False, help="Of the image. The other one shifts it by half its size."),
+    ] = "auto",
     smoothness: Annotated[
         float, typer.Option(help="Scales the regularisation of SENSE, which follows the noise.")
     ] = options.SMOOTHNESS,
@@ -229,13 +234,16 @@ def kspace(
     """Reconstruct Cartesian k-space, and unfold it by SENSE if it is undersampled."""
     assert kspace.loaded
     result = mvatools.kspace(
-        kspace.loaded.kspace(), axes=None if axes is None else axes.split(","), smoothness=smoothness
+        kspace.loaded.kspace(),
+        axes=None if axes is None else axes.split(","),
+        origin=origin,
+        smoothness=smoothness,
     )
     output.content = result.image
-    run.parameters["axes"] = ",".join(result.axes)
+    run.parameters |= {"axes": ",".join(result.axes), "origin": result.origin}
     run.record(result, "coils", "acceleration", "method")
     run.summary = (
-        f"axes {run.parameters['axes']}; {result.coils} coils, acceleration {result.acceleration:.3g}"
+        f"axes {run.parameters['axes']}, origin {result.origin}, acceleration {result.acceleration:.3g}"
     )
     run.picture(
         lambda draw: draw.overview(

@@ -39,13 +39,16 @@ def sinogram_degrees(sinogram: Stack, angles: Angles | None) -> Array:
         raise InputError("The sinogram does not hold its angles; give --angles START:STOP, such as 0:180.")
     if min(views, columns) < 4:
         raise InputError(f"A sinogram needs 4 columns and 4 views at least; this has {columns} and {views}.")
-    degrees = as_degrees(angles, views)
+    refuse_radians(degrees := as_degrees(angles, views))
+    return degrees
+
+
+def refuse_radians(degrees: Array) -> None:
     if np.ptp(degrees) < _LEAST_SPAN_DEGREES:
         raise InputError(
             f"The angles span only {np.ptp(degrees):.3g} degrees. "
             "If they are radians, give degrees with --angles."
         )
-    return degrees
 
 
 def view_weights(degrees: Array) -> Array:

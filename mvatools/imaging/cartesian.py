@@ -7,7 +7,7 @@ import numpy as np
 
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
-from mvatools.core.errors import InputError, check_range
+from mvatools.core.errors import InputError, check_choice, check_range
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box, subsample
@@ -18,7 +18,7 @@ from mvatools.imaging.sense import unfold
 
 MOST_COILS = 128
 _PEAKED = 4.0  # along an axis of k-space, the strongest power over the median
-_FULL = 0.97
+_FULL, _CLEARLY = 0.97, 1.5
 _ROLES = ("k", "coil", "slice")
 
 
@@ -26,6 +26,7 @@ _ROLES = ("k", "coil", "slice")
 class KSpaceResult:
     image: Image
     axes: tuple[str, ...]  # what each axis of the samples was taken for
+    origin: options.ImageOrigin
     coils: int
     acceleration: float  # 1 if no line is missing
     method: str  # 'root sum of squares' or 'sense'
@@ -36,13 +37,15 @@ def kspace(
     data: KSpace,
     *,
     axes: Sequence[str] | None = None,
+    origin: options.ImageOrigin = "auto",
     smoothness: float = options.SMOOTHNESS,
 ) -> KSpaceResult:
     """The magnitude image, with the coils combined, and unfolded by SENSE if lines are missing.
 
     `axes` names each axis 'k', 'coil' or 'slice'; by default they are told from the data. `smoothness` scales
-    SENSE's regularisation.
+    SENSE's regularisation. The image's `origin` is its 'corner' if it was transformed without a shift.
     """
+    check_choice("origin", origin, options.ImageOrigin)
     check_range("--smoothness", smoothness, 0, 100)
     if not np.isfinite(data.samples).all() or not data.samples.any():
         raise InputError("The k-space must be finite, and not all 0.")
@@ -51,10 +54,10 @@ def kspace(
         np.moveaxis(power, axis, 0).reshape(size, -1).sum(axis=1) for axis, size in enumerate(power.shape)
     ]
     roles = _roles(profiles, data.grid is not None) if axes is None else _checked(axes, power.shape)
-    samples = data.samples
+    samples, unshifted = data.samples, False
     for axis, profile in enumerate(profiles):
         if roles[axis] == "k" and not len(profile) / 8 <= profile.argmax() < 7 * len(profile) / 8:
-            samples = np.fft.fftshift(samples, axis)  # the origin was in the corner
+            samples, unshifted = np.fft.fftshift(samples, axis), True
     samples = np.moveaxis(samples, roles.index("coil"), 0) if "coil" in roles else samples[None]
     rest = [role for role in roles if role != "coil"]
     encoded = [axis + 1 for axis, role in enumerate(rest) if role == "k"]
@@ -68,7 +71,11 @@ def kspace(
         )
     else:
         magnitude = _unfolded(samples, sampled, encoded, smoothness)
-    magnitude = _centred(magnitude, [axis - 1 for axis in encoded])
+    spatial = [axis - 1 for axis in encoded]
+    if origin == "auto":
+        origin = "corner" if _is_split(magnitude, spatial, unshifted) else "middle"
+    if origin == "corner":
+        magnitude = np.fft.ifftshift(magnitude, spatial)
     grid = data.grid
     if grid is None or grid.size != magnitude.size:
         slices_last = np.argsort([role == "slice" for role in rest], kind="stable")
@@ -77,8 +84,8 @@ def kspace(
         grid = replace(grid, spacing_known=data.pixel_size_mm is not None)
     image = Image(magnitude.reshape(grid.shape).astype(np.float32), grid)
     if share > _FULL:
-        return KSpaceResult(image, roles, len(samples), 1.0, "root sum of squares")
-    return KSpaceResult(image, roles, len(samples), float(1 / sampled.mean()), "sense")
+        return KSpaceResult(image, roles, origin, len(samples), 1.0, "root sum of squares")
+    return KSpaceResult(image, roles, origin, len(samples), float(1 / sampled.mean()), "sense")
 
 
 def _roles(profiles: list[Array], from_nifti: bool) -> tuple[str, ...]:
@@ -154,11 +161,11 @@ def _unfolded(samples: Array, sampled: Array, encoded: list[int], smoothness: fl
     return np.moveaxis(np.reshape(found, masks.shape), (-2, -1), [axis - 1 for axis in plane])
 
 
-def _centred(image: Array, encoded: list[int]) -> Array:
-    """Files differ in where they put the image's origin. The wrong guess splits the object at the border."""
-    for axis in encoded:
-        profile = np.moveaxis(image, axis, 0).reshape(image.shape[axis], -1).mean(axis=1)
-        middle = slice(3 * len(profile) // 8, 5 * len(profile) // 8 + 1)
-        if np.fft.ifftshift(profile)[middle].mean() > 1.3 * profile[middle].mean():
-            image = np.fft.ifftshift(image, axis)
-    return image
+def _is_split(image: Array, encoded: list[int], likely: bool) -> bool:
+    """Whether the image's origin was its corner, which lays the object across the borders."""
+
+    def at_borders(each: Array) -> float:
+        return float(np.sum([np.moveaxis(each, axis, 0)[[0, -1]].mean() for axis in encoded]))
+
+    now, shifted = at_borders(image), at_borders(np.fft.ifftshift(image, encoded))
+    return now > _CLEARLY * shifted or (likely and not shifted > _CLEARLY * now)

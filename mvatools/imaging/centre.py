@@ -8,6 +8,7 @@ from mvatools.core.grid import Array
 from mvatools.core.messages import warn
 
 _AGREE_COLUMNS = 2.0
+_STRAY_COLUMNS = 0.5
 _POOR_MIRROR = 0.12
 
 
@@ -22,7 +23,7 @@ def find_centre(views: Array, degrees: Array, *, quiet: bool = False) -> float:
     if np.ptp(views) == 0:
         return (views.shape[1] - 1) / 2
     step = float(np.median(np.diff(np.unique(degrees))))
-    by_mass = _by_mass(views, np.radians(degrees))
+    by_mass = path[0] if (path := _by_mass(views, np.radians(degrees))) else None
     if degrees[-1] + 2.5 * step < 180:
         if by_mass is None:
             raise InputError(
@@ -35,8 +36,29 @@ def find_centre(views: Array, degrees: Array, *, quiet: bool = False) -> float:
     return by_mass if agree and by_mass is not None else by_mirror
 
 
-def _by_mass(views: Array, radians: Array) -> float | None:
-    """Fit centroids to c + a cos + b sin. None if the object leaves the detector."""
+def question_geometry(views: Array, degrees: Array, given_centre: float | None) -> None:
+    """Warn if parallel views contradict their angles or axis.
+
+    All have one sum, and their centroids circle.
+    """
+    order = np.argsort(degrees, kind="stable")
+    views, degrees = views[order].astype(np.float64), degrees[order]
+    masses = views.sum(axis=1)
+    low, high = np.percentile(masses, [3, 75])
+    if high > 10 * np.std(np.diff(masses)) and low < 0.2 * high:
+        warn("Some views are nearly empty. Check that the axes are (column, angle); see --radiographs.")
+    elif np.ptp(degrees) > 170 and (path := _by_mass(views, np.radians(degrees))):
+        centre, misses = path
+        stray = np.sqrt(max(np.mean(misses[1:] * misses[:-1]), 0))  # noise is unrelated between views
+        noise = misses.std() / np.sqrt(len(misses))
+        if stray > max(_STRAY_COLUMNS, 0.006 * views.shape[1], 0.5 * misses.std()):
+            warn("The object's centre of mass does not circle as these angles say. Check --angles.")
+        elif given_centre is not None and abs(centre - given_centre) > _AGREE_COLUMNS + 10 * noise:
+            warn(f"The views put the axis near column {centre:.1f}, not {given_centre:g}. Check --centre.")
+
+
+def _by_mass(views: Array, radians: Array) -> tuple[float, Array] | None:
+    """Fit centroids to c + a cos + b sin: c, and what is left. None if the object leaves the detector."""
     columns = np.arange(views.shape[1])
     profile = views.mean(axis=0)
     rim = max(len(columns) // 100, 1)
@@ -52,9 +74,9 @@ def _by_mass(views: Array, radians: Array) -> float | None:
         return None
     middle = (len(columns) - 1) / 2
     design = np.c_[np.ones(len(radians)), np.cos(radians), np.sin(radians)]
-    return middle + float(
-        np.linalg.lstsq(design, views @ (columns - middle) / masses.mean(), rcond=None)[0][0]
-    )
+    centroids = views @ (columns - middle) / masses.mean()
+    fitted = np.linalg.lstsq(design, centroids, rcond=None)[0]
+    return middle + float(fitted[0]), centroids - design @ fitted
 
 
 def _by_mirror(views: Array, degrees: Array, step: float, quiet: bool) -> float:
@@ -77,6 +99,8 @@ def _by_mirror(views: Array, degrees: Array, step: float, quiet: bool) -> float:
     ones = np.ones_like(near)
     sums, squares = paired(near, ones) + paired(ones, far), paired(near**2, ones) + paired(ones, far**2)
     spread = squares - sums**2 / (2 * paired(ones, ones))
+    if not spread.max() > 0:
+        return (columns - 1) / 2
     misfit = (squares - 2 * paired(near, far)) / np.maximum(spread, 1e-3 * spread.max())
     first = max(columns // 5, 1)  # the overlap must be a fifth of the detector
     misfit[spread < 0.02 * spread.max()] = np.inf

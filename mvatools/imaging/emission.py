@@ -15,6 +15,7 @@ from mvatools.core.layout import Layout
 from mvatools.core.messages import track, warn
 from mvatools.core.stack import Stack
 from mvatools.imaging.angles import Angles, sinogram_degrees
+from mvatools.imaging.centre import question_geometry
 from mvatools.imaging.line_sums import pixel_places
 from mvatools.imaging.projection import Projector
 from mvatools.imaging.reconstruction import output_grid
@@ -24,7 +25,8 @@ MOST_ITERATIONS = 10_000
 _HELD_OUT, _MOST_UPDATES, _UPDATES_WITHOUT_NOISE = 0.15, 300, 60
 _EARLIER = 0.55  # projections hide fine noise, so the image is at its best before its predictions are
 _TRIAL_SLICES = 3
-_MOST_ATTENUATION = 20.0  # along a ray; a large body has 5
+_MOST_ATTENUATION = 0.05  # per mm; water has 0.0096 in PET and 0.015 in SPECT
+_SUBSET_COUNTS = 25  # for each column; with fewer, a subset wipes out the pixels that it saw no count from
 _TINY = np.float32(1e-20)
 
 
@@ -32,6 +34,7 @@ _TINY = np.float32(1e-20)
 class MlemResult:
     image: Image  # counts for each mm of a ray
     iterations: int
+    subsets: int
     log_likelihood: list[float]  # Poisson's, after each iteration
     counts: float  # in the rays that meet the image
     expected_counts: float  # of the result
@@ -73,6 +76,11 @@ def mlem(
         raise InputError(
             "mlem needs counts: finite, never negative and not all 0. For line integrals, use fbp."
         )
+    if _is_counts(counts) and subsets > (most := most_subsets(counts)):
+        warn(f"The counts are too few for --subsets {subsets}; {most} were used.")
+        subsets = most
+    if scan.source is None:
+        question_geometry(counts.sum(axis=0), degrees, centre)
     pitch = float(stack.grid.spacing_mm[0])
     if not np.allclose((grid := output_grid(stack, pitch)).spacing_mm[:2], pitch, rtol=1e-5):
         grid = _with_square_pixels(grid)
@@ -102,12 +110,22 @@ def mlem(
     return MlemResult(
         Image(activity.T, grid),
         iterations,
+        subsets,
         [each - constant for each in history],
         seen,
         total,
         centre,
         degrees,
     )
+
+
+def _is_counts(values: Array) -> bool:
+    return bool(np.abs(values - np.rint(values)).max() <= 1e-3 and values.max() < 2**31)
+
+
+def most_subsets(counts: Array) -> int:
+    totals = counts.sum(axis=(1, 2), dtype=np.float64)
+    return max(int(np.percentile(totals[totals > 0], 25) / (_SUBSET_COUNTS * counts.shape[2])), 1)
 
 
 def _on_axis(grid: Grid, result: Grid) -> Grid:
@@ -131,7 +149,8 @@ def survivors(projector: Projector, attenuation: Image) -> Array:
         raise InputError("Attenuation needs the detector pitch, which the sinogram lacks; give --pixel-size.")
     placed = onto_grid(replace(attenuation, labels=None), projector.grid, "attenuation map").data
     losses = projector.forward(Layout.stored(projector.grid).pack(placed))
-    if not (losses.min() > -0.1 and losses.max() < _MOST_ATTENUATION):
+    typical = float(np.square(placed, dtype=float).sum() / (np.abs(placed).sum(dtype=float) + 1e-30))
+    if not (losses.min() > -0.1 and typical < _MOST_ATTENUATION):
         raise InputError(
             "The attenuation map must be finite and per mm (0.0096 for water in PET), not per cm or HU."
         )
@@ -183,7 +202,7 @@ def _best_iterations(
 
     One says when the other's fit turns to noise.
     """
-    if np.abs(counts - np.rint(counts)).max() > 1e-3 or counts.max() > 2**31:
+    if not _is_counts(counts):
         warn(
             "The values are not whole counts, so their noise is unknown; "
             "give --iterations to choose when to stop."

@@ -12,7 +12,7 @@ from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.stack import Stack
 from mvatools.core.threads import map_threads
-from mvatools.imaging.angles import Angles, as_degrees, is_span
+from mvatools.imaging.angles import Angles, as_degrees, is_span, refuse_radians
 from mvatools.imaging.fan import Fan
 from mvatools.imaging.line_sums import LANES, line_sums, pixel_places
 from mvatools.kernels.separable import finite_values
@@ -99,6 +99,8 @@ def project(
         columns = _widened(columns, reach / math.sqrt(1 - (reach / fan.to_detector) ** 2))
     angles = (0, 360 if fan else 180) if angles is None else angles
     if is_span(angles):
+        if views != 1:
+            refuse_radians(np.array(angles))
         views = views or max(math.ceil(columns * abs(angles[1] - angles[0]) * np.pi / 360), 1)
     degrees = as_degrees(angles, views or len(angles))
     shape = (columns, len(degrees), len(slices))[: len(image.grid.shape)]

@@ -10,7 +10,7 @@ from mvatools.filters.median import median
 _LEAST_TRANSMISSION = 1e-6
 _RING_PERIOD, _WIDEST_DEAD = 28, 10  # columns
 _RING_VIEWS = 400
-_DEAD, _REAL = 0.1, 6.0
+_DEAD, _REAL = 0.1, 4.0
 
 
 def line_integrals(counts: Array, open_beam: Array | float, dark: Array | float = 0) -> Array:
@@ -28,6 +28,19 @@ def look_like_counts(views: Array) -> bool:
     ends = min(profile[0], profile[-1])
     is_open_beam = ends > 50 or (abs(ends - 1) < 0.1 and views.max() < 1.5)
     return bool(is_open_beam and ends > max(1.05 * profile.mean(), 0.9 * profile.max()))
+
+
+def check_open_beam(views: Array, *, guessed: bool) -> None:
+    """Refuse line integrals that were made with the wrong open beam."""
+    profile = views.mean(axis=(0, 1))
+    rim = max(len(profile) // 100, 2)
+    if profile.mean() < -0.02 or min(profile[:rim].mean(), profile[-rim:].mean()) > max(profile.mean(), 1):
+        raise InputError("The readings do not fit --flats. If they are line integrals already, leave it out.")
+    slopes = [side[2 * rim : 3 * rim].mean() - side[:rim].mean() for side in (profile, profile[::-1])]
+    if guessed and len(profile) >= 8 * rim and min(slopes) > 0.02 * profile.max() > 1e-3:
+        raise InputError(
+            "The object covers both ends of the detector, so --flats auto cannot work. Give flats."
+        )
 
 
 def repaired(views: Array) -> Array:
@@ -58,7 +71,7 @@ def without_rings(views: Array, centre: float | None = None) -> Array:
     """
     from scipy.linalg import solveh_banded
 
-    columns, few = views.shape[1], slice(None, None, 1 + len(views) // _RING_VIEWS)
+    few = slice(None, None, 1 + len(views) // _RING_VIEWS)
     liveliness = np.abs(np.diff(views[few], axis=0)).mean(axis=0)[None, None]
     if (dead := liveliness < _DEAD * median(liveliness, [0, 0, _WIDEST_DEAD])).any():
         _fill((views := views.copy())[None], np.broadcast_to(~dead, (1, *views.shape)))
@@ -67,13 +80,20 @@ def without_rings(views: Array, centre: float | None = None) -> Array:
     bands = np.repeat([[1.0], [-4.0], [6 + (2 * np.pi / _RING_PERIOD) ** 4]], len(bends), axis=1)
     stripes = np.convolve(solveh_banded(bands, bends), [1, -2, 1])
     if centre is not None:
-        places = np.arange(columns)
-        mirrored = np.interp(2 * centre - places, places, stripes, left=0, right=0)
-        strong = (stripes * mirrored > 0) & (
-            np.minimum(abs(stripes), abs(mirrored)) > _REAL * np.median(abs(stripes))
-        )
-        strong &= np.abs(places - centre) > 2
-        near = np.convolve(strong, np.ones(_RING_PERIOD // 2 | 1))[_RING_PERIOD // 4 :][:columns] > 0
-        if np.dot(stripes[near], mirrored[near]) > 0.6 * np.dot(stripes[near], stripes[near]):
-            stripes[near] = 0
+        stripes[_is_mirrored(stripes, centre)] = 0
     return views - stripes.astype(np.float32)
+
+
+def _is_mirrored(stripes: Array, centre: float) -> Array:
+    """The columns near a feature that stands out on both sides. The axis's own column mirrors itself."""
+    places, reach = np.arange(len(stripes)), _RING_PERIOD // 3
+
+    def around(values: Array) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(np.pad(values, reach), 2 * reach + 1)
+
+    mirrored = np.interp(2 * centre - places, places, stripes, left=0, right=0)
+    shared = (
+        np.minimum(abs(stripes), abs(mirrored)) * (stripes * mirrored > 0) * (np.abs(places - centre) > 2)
+    )
+    least = np.maximum(_REAL * np.median(abs(stripes - mirrored)), 0.25 * around(abs(stripes)).max(axis=1))
+    return np.asarray(around(shared > least).any(axis=1))

@@ -15,12 +15,13 @@ from mvatools.core.stack import Stack
 from mvatools.imaging import readings
 from mvatools.imaging.angles import Angles, sinogram_degrees, view_weights
 from mvatools.imaging.backprojection import BackProjector
-from mvatools.imaging.centre import find_centre
+from mvatools.imaging.centre import find_centre, question_geometry
 from mvatools.imaging.fan import Fan, Rebinner, calibrated
 from mvatools.imaging.line_sums import LANES
 
 Slices = TypeVar("Slices", Image, Stack)
 _SAMPLE_VOXELS = 2**22
+_MOST_WATER = 0.12
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ def fbp(
             "The sinogram looks like counts or transmission: it is brightest at both ends of the detector. "
             "Give its flat fields with --flats FILE, or --flats auto."
         )
+    if flats is not None:
+        readings.check_open_beam(sample, guessed=isinstance(flats, str))
+    if hu and hu > _MOST_WATER:
+        warn(f"--hu is per mm, where water has about 0.02 in a clinical scanner; {hu:g} looks like per cm.")
     given = None if centre == "auto" else scan.centre if centre is None else centre
     check_range("--centre", given, 0, columns - 1)
     typical = readings.without_rings(sample.mean(axis=0)) if rings and given is None else sample.mean(axis=0)
@@ -78,6 +83,8 @@ def fbp(
         rebinner, pitch = Rebinner(fan, degrees, columns, axis), pitch * fan.shrink
         geometry = rebinner.columns, rebinner.degrees, (rebinner.columns - 1) / 2
     else:
+        if scan.source is None:
+            question_geometry(typical, degrees, given)
         axis = find_centre(typical, degrees) if given is None else given
         geometry = columns, degrees, axis
     grid = output_grid(stack, pitch)
@@ -107,6 +114,9 @@ def _reader(
     if flats is None and darks is not None:
         raise InputError("--darks needs --flats.")
     bright, dark = _level(flats, stack, "--flats"), _level(darks, stack, "--darks")
+
+    if bright is not None and dark is not None and not np.nanmean(bright) > np.nanmean(dark):
+        raise InputError("The flats are no brighter than the darks. Are --flats and --darks swapped?")
 
     def read(first: int, stop: int) -> Array:
         views = np.require(stack.read(first, stop), np.float32, ["C", "W", "A"])

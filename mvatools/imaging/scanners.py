@@ -12,7 +12,7 @@ from mvatools.core.image import Image
 from mvatools.core.intensity import AIR_HU
 from mvatools.core.layout import Layout
 from mvatools.imaging import readings
-from mvatools.imaging.emission import mlem
+from mvatools.imaging.emission import mlem, most_subsets
 from mvatools.imaging.projection import project
 from mvatools.imaging.reconstruction import fbp
 from mvatools.imaging.tissue_maps import Tissues, fractions_of, weighted_sum
@@ -129,9 +129,10 @@ def simulate_pet(
         counts or options.PET_COUNTS_A_SLICE * np.count_nonzero(np.atleast_3d(truth).any(axis=(0, 1)))
     ) / expected.sum()
     sinogram = replace(clean, data=rng.poisson(gain * expected.T).T.astype(np.float32))
-    found = mlem(
-        sinogram, attenuation=attenuation, subsets=min(4, sinogram.grid.shape[1] // 2), seed=seed
-    ).image
+    if not sinogram.data.any():
+        raise InputError("No count was drawn; raise --counts.")
+    subsets = min(4, sinogram.grid.shape[1] // 2, most_subsets(np.atleast_3d(sinogram.data).T))
+    found = mlem(sinogram, attenuation=attenuation, subsets=subsets, seed=seed).image
     return ScanResult(
         found.with_data(found.data / np.float32(gain)), Image(truth, grid), sinogram, attenuation
     )

@@ -113,11 +113,13 @@ def normalised(priors: Array) -> Array:
 
 
 def _check_order(maps: list[Array]) -> None:
-    """There is least CSF, and grey matter is nearer than white to what is neither."""
-    matter = gaussian(np.stack([np.atleast_3d(each) for each in maps[1:]]), 1).reshape(2, -1)
-    volumes = matter.sum(axis=1, dtype=np.float64)
-    grey, white = matter @ (1 - matter.sum(axis=0)) / volumes
-    if maps[0].sum(dtype=np.float64) > volumes.min() or white > grey:
+    """CSF is the rarest or the outermost, and grey matter is nearer than white to what is neither."""
+    blurred = gaussian(np.stack([np.atleast_3d(each) for each in maps]), 1).reshape(3, -1)
+    volumes = blurred.sum(axis=1, dtype=np.float64) + 1e-9
+    outside = blurred @ (1 - blurred.sum(axis=0)) / volumes
+    _, grey, white = blurred @ (1 - blurred[1:].sum(axis=0)) / volumes
+    has_csf_first = volumes.argmin() == 0 or (outside.argmax() == 0 and volumes[2] > 0.2 * volumes[1])
+    if not has_csf_first or white > grey:
         raise InputError(
             "The priors name no tissues, and do not look like CSF, grey and white matter in that order. "
             "Give their numbers with --tissues CSF,GM,WM; for SPM's and BIDS's order, 3,1,2."

@@ -67,7 +67,7 @@ def em_segment(
     are named: 1 CSF, 2 grey matter, 3 white matter. `priors` are probabilities or labels, among which
     `tissues` picks out those three; if they lie on an `atlas` image, that is registered first. `mrf` is the
     Potts weight. The models 'em' and 'k-means' use each voxel's value alone.
-    Raises ResultError for an empty class.
+    Raises ResultError for an empty class, or tissues that cannot be a brain's.
     """
     scans = [images] if isinstance(images, Image) else list(images)
     check_range("The number of images", len(scans), 1, MAX_CHANNELS)

@@ -16,7 +16,7 @@ LEAST_BRAIN_ML, MOST_BRAIN_ML = 600, 2500
 _LEAST_SHARE = 1e-4
 _LEAST_MATTER = {False: 0.03, True: 0.13}  # of part of a brain, and of a whole one
 _LEAST_GAP = 0.4  # deviations
-_DEPTH_MM = 6.0
+_DEPTH_MM, _DEEPER = 6.0, 0.015
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def fault_in(classes: list[TissueClass], labels: Image, contrast: Contrast | Non
         return f"The tissues lack the shades of --contrast {contrast}. Check it, any priors, and the mask."
     if whole:
         csf, grey, white = _depths(labels)
-        if grey > white or (csf > grey and shares[0] > shares[2]):
+        if grey > white + _DEEPER or (csf > grey + _DEEPER and shares[0] > shares[2]):
             return "The white matter found does not lie within the grey. Check --contrast, or --tissues."
     if shares[1:].min() < 0.2 or shares[0] > 0.35:
         listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares))
