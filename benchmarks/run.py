@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import contours
 import core
 import exchange
 import files
@@ -29,6 +30,9 @@ SECTIONS = {
         tissues.simulated,
         tissues.labelled,
         tissues.denoising,
+        contours.shapes,
+        contours.organs,
+        contours.brain_masks,
         filters.filters,
         filters.classifier,
         files.files,

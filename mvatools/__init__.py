@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mvatools.core.image import Image as Image
     from mvatools.core.kspace import KSpace as KSpace
     from mvatools.core.layout import reorient as reorient
+    from mvatools.core.mesh import Mesh as Mesh
     from mvatools.core.points import Points as Points
     from mvatools.core.stack import Stack as Stack
     from mvatools.core.threads import set_threads as set_threads
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from mvatools.io.files import open_stack as open_stack
     from mvatools.io.files import read as read
     from mvatools.io.files import read_kspace as read_kspace
+    from mvatools.io.files import read_mesh as read_mesh
     from mvatools.io.files import read_points as read_points
     from mvatools.io.files import read_transform as read_transform
     from mvatools.io.models import read_classifier as read_classifier
@@ -68,9 +70,14 @@ if TYPE_CHECKING:
     from mvatools.registration.linear import rigid as rigid
     from mvatools.registration.motion import motion_correct as motion_correct
     from mvatools.segmentation.bias_correction import bias_correct as bias_correct
-    from mvatools.segmentation.chan_vese import chanvese as chanvese
     from mvatools.segmentation.classification import classify_apply as classify_apply
     from mvatools.segmentation.classification import classify_train as classify_train
+    from mvatools.segmentation.contours.brain import brain_mask as brain_mask
+    from mvatools.segmentation.contours.chan_vese import chanvese as chanvese
+    from mvatools.segmentation.contours.geodesic import gac as gac
+    from mvatools.segmentation.contours.meshing import mesh as mesh
+    from mvatools.segmentation.contours.snakes import snake as snake
+    from mvatools.segmentation.contours.surfaces import surface as surface
     from mvatools.segmentation.tissue import em_segment as em_segment
     from mvatools.transforms.chain import apply_to_points as apply_to_points
     from mvatools.transforms.chain import compose as compose
@@ -118,7 +125,7 @@ _EXPORTS = {
     "imaging.projection": ["Projector", "project"],
     "imaging.reconstruction": ["fbp"],
     "imaging.shepp_logan": ["shepp_logan"],
-    "io.files": ["info", "open_stack", "read", "read_kspace", "read_points", "read_transform"],
+    "io.files": ["info", "open_stack", "read", "read_kspace", "read_mesh", "read_points", "read_transform"],
     "io.writing": ["convert", "write"],
     "core.points": ["Points"],
     "registration.closest_points": ["icp"],
@@ -130,7 +137,13 @@ _EXPORTS = {
     "registration.deformable": ["demons", "ffd", "fluid"],
     "registration.linear": ["rigid"],
     "segmentation.bias_correction": ["bias_correct"],
-    "segmentation.chan_vese": ["chanvese"],
+    "segmentation.contours.chan_vese": ["chanvese"],
+    "core.mesh": ["Mesh"],
+    "segmentation.contours.meshing": ["mesh"],
+    "segmentation.contours.brain": ["brain_mask"],
+    "segmentation.contours.geodesic": ["gac"],
+    "segmentation.contours.snakes": ["snake"],
+    "segmentation.contours.surfaces": ["surface"],
     "segmentation.tissue": ["em_segment"],
     "transforms.determinant": ["jacobian"],
     "transforms.linear": ["Linear"],

@@ -94,6 +94,7 @@ def example_inputs(head):
         "moving.csv": mva.Points(turn.map(marks) + rng.normal(0, 0.5, marks.shape)),
         "scalp.csv": mva.Points(scalp),
         "digitised.csv": mva.Points(turn.map(scalp[::20])),
+        "ring.csv": mva.Points(section.grid.to_world([[2, 2, 0], [157, 2, 0], [157, 157, 0], [2, 157, 0]])),
         "t2_in_t1.tfm": turn,
         "bold.nii.gz": mva.Image(np.stack(frames, 3), head.t2.grid),
         "section.nii.gz": section,

@@ -116,7 +116,36 @@ def classify(head, store):
     return {"labels": store.back(mva.classify_apply(store(head.t1), model).labels)}
 
 
+def from_point(method):
+    def case(head, store):
+        point = mva.Linear(store.turn @ SLANT).map([8.2, -4.3, 14.1])
+        return {"labels": store.back(method(store(head.t2), point=point).mask)}
+
+    return case
+
+
+def snake(head, store):
+    plane, start = (store(mva.crop(each, box=np.s_[:, :, 34:35])) for each in (head.t2, head.mask))
+    return {"labels": store.back(mva.snake(plane, init=start).mask)}
+
+
+def mesh(head, store):
+    found = mva.mesh(store(head.mask)).mapped(np.linalg.inv(store.turn))
+    return {"mm": np.r_[found.ras.mean(axis=0), found.ras.max(axis=0), found.volume_ml, found.area_mm2 / 100]}
+
+
 CASES = {
+    "chanvese from a point": from_point(mva.chanvese),
+    "local chanvese": lambda head, store: {
+        "labels": store.back(mva.chanvese([store(head.t2), store(head.t1)], local=True).mask)
+    },
+    "gac": from_point(mva.gac),
+    "snake": snake,
+    "surface": lambda head, store: {
+        "labels": store.back(mva.surface(store(head.t2), init=store(head.mask)).mask)
+    },
+    "mesh": mesh,
+    "brain-mask": lambda head, store: {"labels": store.back(mva.brain_mask(store(head.t2)).mask)},
     "canny": lambda head, store: {"labels": store.back(mva.edges(store(head.t1)).image)},
     "gradient": lambda head, store: {"image": store.back(mva.edges(store(head.t1), method="gradient").image)},
     "vesselness": lambda head, store: {

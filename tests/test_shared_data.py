@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import dice
 
 import mvatools as mva
 
@@ -14,8 +15,28 @@ def test_brainweb_pipeline(data):
     assert mva.compare(truth, tissue).mean_dice > 0.9
     result = mva.tumour(tissue, point=(25, -10, 30))
     assert result.course[-1].visible_ml > 10 and not result.density.data[tissue.data < 2].any()
-    with pytest.raises(mva.InputError, match="whole head"):
-        mva.em_segment(t1, contrast="t1")
+    scores = mva.compare(truth, mva.em_segment(t1, contrast="t1").labels).labels
+    assert min(scores[1].dice, scores[2].dice) > 0.88
+
+
+def test_organs_from_one_point(data):
+    scan, liver = (mva.read(data / f"body/liver_ct{kind}.nii.gz") for kind in ("", "_mask"))
+    point = liver.grid.to_world(np.unravel_index(mva.distance_map(liver).data.argmin(), liver.grid.shape))
+    assert mva.compare(liver, mva.chanvese(scan, point=point).mask).mean_dice > 0.92
+    scores = []
+    for path in sorted(data.glob("body/acdc_*_labels.nii.gz")):
+        heart, cavity = mva.read(str(path).replace("_labels", "")), mva.read(path).data == 3
+        middle = cavity.shape[2] // 2
+        point = heart.grid.to_world([*np.argwhere(cavity[..., middle]).mean(axis=0), middle])
+        found = mva.chanvese(mva.crop(heart, box=np.s_[:, :, middle : middle + 1]), point=point).mask
+        scores.append(dice(found.data[..., 0], cavity[..., middle]))
+    assert np.mean(scores) > 0.9
+
+
+def test_two_weightings_of_one_head_have_one_brain(data):
+    t1, pd = (mva.read(data / f"brain/multimodal/chris_{name}.nii.gz") for name in ("t1", "PD"))
+    moved = mva.apply(mva.brain_mask(t1).mask, mva.rigid(pd, t1).transform, like=pd).image
+    assert dice(moved.data, mva.brain_mask(pd).mask.data) > 0.95
 
 
 @pytest.mark.parametrize("name", ["ibsr/01", "ibsr/16", "oasis/1128"])

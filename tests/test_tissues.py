@@ -89,8 +89,14 @@ def test_default_mask_is_the_object(background, brain):
 
 def test_a_whole_head_is_never_named_as_brain(head):
     for scan, contrast in ((head.t1, "t1"), (head.t2, "t2")):
-        with pytest.raises(mva.InputError, match="whole head"):
-            mva.em_segment(scan, contrast=contrast)
+        result = mva.em_segment(scan, contrast=contrast)
+        assert result.brain_masked and not result.labels.data[head.labels.data == 5].any()
+        assert dice(result.labels.data == 3, head.labels.data == 3) > 0.85
+    with pytest.raises(mva.InputError, match=r"whole head.*--mask"):
+        mva.em_segment(
+            mva.Image(head.t1.data, mva.Grid(head.t1.grid.shape, head.t1.grid.affine, spacing_known=False)),
+            contrast="t1",
+        )
 
 
 @pytest.mark.pitfall(row=14)
@@ -269,8 +275,10 @@ def test_an_atlas_is_registered_and_finds_the_brain_in_a_head(head, cli, scans, 
         and mva.compare(head.labels, found, mask=head.mask).mean_dice > 0.82
     )
     assert {"atlas", "atlas_2"} <= set(report("found.mva.json")["inputs"])
+    mva.write("atlas_labels.nii", head.other_labels)
     mva.write("bare.nii", head.other_t1.with_data(head.other_t1.data * (head.other_labels.data < 4)))
-    assert "whole head" in cli("em-segment t1.nii.gz --atlas bare.nii,far_labels.nii -o x.nii", 2).err
+    cli("em-segment t1.nii.gz --atlas bare.nii,atlas_labels.nii -o x.nii")
+    assert report("x.mva.json")["results"]["brain_masked"]
     assert "cover" in cli("em-segment t1.nii.gz --mask brain.nii.gz --priors far_labels.nii -o x.nii", 2).err
     assert "--atlas" in cli("em-segment t1.nii.gz --atlas far.nii -o x.nii", 2).err
 

@@ -22,6 +22,7 @@ _FAMILIES = (
     "image_filters",
     "morphology",
     "segmentation",
+    "contours",
     "classification",
     "registration",
     "point_sets",

@@ -159,7 +159,9 @@ AUTO: Any = "auto"
 Dof = Annotated[int, typer.Option(metavar="6|7|12", help="Rigid, rigid with a scale, or affine.")]
 FrameOption = Annotated[
     Frame | None,
-    typer.Option(case_sensitive=False, help="The frame of points headed plain x, y, z. ANTs means lps."),
+    typer.Option(
+        case_sensitive=False, help="The frame of points and meshes that state none. ANTs and Slicer mean lps."
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]

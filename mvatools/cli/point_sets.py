@@ -82,8 +82,8 @@ def landmarks(
 @command("icp", FAMILY, "mva icp scalp.csv digitised.csv -o fit.tfm")
 def icp(
     run: Run,
-    fixed: Annotated[Source, Reads("Points on a surface: CSV, .fcsv or .mrk.json.")],
-    moving: Annotated[Source, Reads("Points on the same surface, or on a part of it.")],
+    fixed: Annotated[Source, Reads("A mesh, or points on a surface: CSV, .fcsv or .mrk.json.")],
+    moving: Annotated[Source, Reads("The same surface, or a part of it.")],
     output: Transform,
     method: Annotated[
         options.IcpMethod,

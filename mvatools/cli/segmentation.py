@@ -1,4 +1,4 @@
-"""em-segment, bias-correct and chanvese."""
+"""em-segment and bias-correct."""
 
 from typing import Annotated
 
@@ -24,7 +24,11 @@ def em_segment(
         Target, Writes("image", "Labels from 1, by rising mean of the first image.", labels=True)
     ],
     mask: Annotated[
-        Source | None, Reads("The voxels to classify. Default: all but the background.", ("--mask",))
+        Source | None,
+        Reads(
+            "The voxels to classify. Default: all but the background or, with --contrast, the brain.",
+            ("--mask",),
+        ),
     ] = None,
     classes: Annotated[
         int | None, typer.Option(help=f"The number of classes. Default: {options.CLASSES}, or the priors'.")
@@ -106,7 +110,14 @@ def em_segment(
         if target:
             target.content = getattr(result, target.marker.key)()
     run.record(
-        result, "classes", "log_likelihood", "non_positive_voxels", "outlier_ml", "noise_sd", "denoised"
+        result,
+        "classes",
+        "log_likelihood",
+        "non_positive_voxels",
+        "outlier_ml",
+        "noise_sd",
+        "denoised",
+        "brain_masked",
     )
     run.parameters["classes"] = len(result.classes)
     run.summary = ", ".join(f"{each.name} {each.volume_ml:.4g} ml" for each in result.classes)
@@ -132,46 +143,3 @@ def bias_correct(
     run.record(result, "field_range", "non_positive_voxels")
     run.summary = "the field spans {:.2f} to {:.2f}".format(*result.field_range)
     run.picture(lambda draw: draw.bias(image.image, result.image, result.bias_field))
-
-
-@command("chanvese", FAMILY, "mva chanvese t1.nii.gz --mask brain.nii.gz -o bright.nii.gz")
-def chanvese(
-    run: Run,
-    image: Annotated[Source, Reads("A 2D or 3D image.")],
-    output: Annotated[Target, Writes("image", "The mask of the foreground phase.", labels=True)],
-    smoothness: Annotated[
-        float, typer.Option(help="Scales the length penalty, which follows the noise.")
-    ] = options.SMOOTHNESS,
-    foreground: Annotated[
-        options.Foreground | None,
-        typer.Option(case_sensitive=False, help="Default: the phase of --init, else bright."),
-    ] = None,
-    init: Annotated[
-        Source | None, Reads("A rough mask of the object, for the first means.", ("--init",))
-    ] = None,
-    mask: Annotated[Source | None, Reads("Segment only here.", ("--mask",))] = None,
-) -> None:
-    """Split an image into two phases with a short boundary (Chan-Vese).
-
-    It takes everything of the object's intensity; narrow that with --mask.
-    """
-    result = run.checked(
-        mvatools.chanvese,
-        image.image,
-        smoothness=smoothness,
-        foreground=foreground,
-        init=image_of(init),
-        mask=image_of(mask),
-    )
-    output.content = result.mask
-    phase = "bright" if result.inside_mean >= result.outside_mean else "dark"
-    run.parameters |= {
-        "foreground": phase,
-        "noise_sd": result.noise_sd,
-        "length_weight": result.length_weight,
-    }
-    run.record(result, "inside_mean", "outside_mean", "volume_ml", "energy")
-    run.summary = (
-        f"{result.volume_ml:.4g} ml, mean {result.inside_mean:.4g} ({result.outside_mean:.4g} outside)"
-    )
-    run.picture(lambda draw: draw.contour(image.image, result.mask))

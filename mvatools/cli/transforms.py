@@ -70,11 +70,16 @@ def _store(
 def apply(
     run: Run,
     image: Annotated[
-        Source, Reads("An image, series or label map in the moving space, or points in the fixed space.")
+        Source,
+        Reads("An image, series or label map in the moving space, or points or a mesh in the fixed space."),
     ],
     output: Annotated[
         Target,
-        Writes("image", "The resampled image, or the moved points.", suffixes=paths.NIFTI + paths.POINTS),
+        Writes(
+            "image",
+            "The resampled image, or the moved points or mesh.",
+            suffixes=paths.NIFTI + paths.POINTS + paths.MESHES,
+        ),
     ],
     transform: Annotated[
         list[Source] | None,
@@ -101,7 +106,7 @@ def apply(
     Points travel from the fixed space to the moving one, the opposite way to an image.
     """
     assert image.loaded
-    is_points = image.loaded.format == "points"
+    is_points = image.loaded.format in ("points", "mesh")
     if source_format == "flirt" and (is_points or like is None or len(transform or ()) != 1):
         raise InputError(
             "A FLIRT matrix applies alone, to an image, with --like. "

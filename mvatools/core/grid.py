@@ -167,6 +167,18 @@ class Grid:
     def to_index(self, points_ras: ArrayLike) -> Array:
         return map_points(self.inverse, points_ras)
 
+    def voxel_at(self, point_ras: ArrayLike, role: str) -> tuple[int, ...]:
+        """The voxel under a point. On a single slice, the point may lie off the plane."""
+        point = np.asarray(point_ras, np.float64)
+        if point.shape not in ((2,), (3,))[not self.is_slice :] or not np.isfinite(point).all():
+            raise InputError(f"{role} must be three numbers, X,Y,Z, in RAS millimetres.")
+        index = np.floor((self.to_index([*point, self.centre_ras[2]][:3]) * self.extended).round(3) + 0.5)
+        if (index < 0).any() or (index >= self.shape3).any():
+            corners = self.to_world(self.corners())
+            spans = ", ".join(f"{low:.4g} to {high:.4g}" for low, high in zip(corners.min(0), corners.max(0)))
+            raise InputError(f"{role} lies outside the image, which spans {spans} in RAS millimetres.")
+        return tuple(index.astype(int).tolist())
+
     def corners(self) -> Array:
         """The indices of the eight corner voxels."""
         return np.array(list(itertools.product(*[(0, size - 1) for size in self.shape3])))

@@ -21,6 +21,7 @@ Normalisation = Literal["auto", "quantiles", "none"]
 PottsSolver = Literal["mean-field", "icm", "graph-cut"]
 RampFilter = Literal["ramp", "shepp-logan", "cosine", "hann", "none"]
 Regulariser = Literal["auto", "diffusion", "elastic", "curvature"]
+SnakeForce = Literal["gvf", "edge"]
 TissueModel = Literal["full", "em", "k-means"]
 Variant = Literal["diffeomorphic", "log-symmetric", "additive"]
 
@@ -59,6 +60,8 @@ RHO_PER_DAY: Final = 0.025
 SEED: Final = 0
 SHEPP_LOGAN_SIZE: Final = 256
 SMOOTHNESS: Final = 1.0
+SNAKE_RIGIDITY: Final = 2.0
+SNAKE_TENSION: Final = 0.2
 SUBSETS: Final = 1
 TISSUE_MODEL: Final = "full"
 TRAINING_SAMPLES: Final = 100_000

@@ -60,7 +60,8 @@ class Regions:
 
 
 @inline
-def _root(parent: L1, run: int) -> int:
+def root(parent: L1, run: int) -> int:
+    """The head of an element's set, in a union-find forest."""
     while parent[run] != run:
         parent[run] = parent[parent[run]]
         run = parent[run]
@@ -101,7 +102,7 @@ def _join(
                     if bounds[near] + shift - slack >= bounds[run + 1]:
                         break
                     if values[near] == values[run]:
-                        one, two = _root(parent, run), _root(parent, near)
+                        one, two = root(parent, run), root(parent, near)
                         parent[max(one, two)] = min(one, two)
     count = 0
     for run in range(len(parent)):  # a parent precedes its child, so it already holds their region

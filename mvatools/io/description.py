@@ -6,6 +6,7 @@ import numpy as np
 
 from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
+from mvatools.core.mesh import Mesh
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
 from mvatools.transforms.chain import Chain
@@ -34,6 +35,15 @@ def geometry(content: object) -> dict[str, Any]:
     return facts
 
 
+def mesh_facts(mesh: Mesh) -> dict[str, Any]:
+    return {
+        "vertices": len(mesh.ras),
+        "triangles": len(mesh.triangles),
+        "area_mm2": mesh.area_mm2,
+        "volume_ml": abs(mesh.volume_ml) if mesh.is_closed else None,
+    }
+
+
 def describe(content: object, file_format: str) -> dict[str, Any]:
     facts = {"format": file_format, **geometry(content)}
     if isinstance(content, Linear):
@@ -45,10 +55,9 @@ def describe(content: object, file_format: str) -> dict[str, Any]:
     if isinstance(content, KSpace):
         return facts | {"kind": "k-space"}
     if isinstance(content, Points):
-        return facts | {
-            "kind": "points",
-            "bounds_ras": [content.ras.min(axis=0).tolist(), content.ras.max(axis=0).tolist()],
-        }
+        bounds = [content.ras.min(axis=0).tolist(), content.ras.max(axis=0).tolist()]
+        facts |= {"kind": "points", "bounds_ras": bounds}
+        return facts | {"kind": "mesh", **mesh_facts(content)} if isinstance(content, Mesh) else facts
     if not isinstance(content, Image | Warp):
         return facts | {
             "kind": "chain of transforms" if isinstance(content, Chain) else "greedy or FLIRT matrix"

@@ -18,6 +18,7 @@ from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
 from mvatools.core.labels import looks_like_labels
+from mvatools.core.mesh import Mesh
 from mvatools.core.options import Frame, MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
@@ -54,6 +55,7 @@ _NOT_READ = {
     ".brik": "AFNI's format; convert it with 3dAFNItoNIFTI",
     ".mif": "MRtrix's format; convert it with mrconvert",
     ".raw": "raw data; give its .mhd or .nhdr header, or name it .rawb (bytes) or .raws (shorts)",
+    **dict.fromkeys([".vtp", ".obj"], "a mesh in a format that is not read; save it as .vtk, .ply or .stl"),
     **dict.fromkeys([".jpg", ".jpeg"], "a JPEG picture; save it as PNG"),
     **dict.fromkeys([".zip", ".tar", ".tgz", ".7z", ".dcm"], "an archive; unpack it first"),
 }
@@ -108,7 +110,7 @@ class Loaded:
     def points(self) -> Points:
         if not isinstance(self.content, Points):
             raise InputError(
-                f"{self.path} holds {self._kind}, where points are needed: CSV, .fcsv or .mrk.json."
+                f"{self.path} holds {self._kind}, where points are needed: CSV, .fcsv, .mrk.json or a mesh."
             )
         return self.content
 
@@ -128,9 +130,12 @@ class Loaded:
 
     @property
     def _kind(self) -> str:
-        return {Image: "an image", Points: "points", KSpace: "complex values (see mva kspace)"}.get(
-            type(self.content), "a transform"
-        )
+        return {
+            Image: "an image",
+            Points: "points",
+            Mesh: "a mesh",
+            KSpace: "complex values (see mva kspace)",
+        }.get(type(self.content), "a transform")
 
 
 def file_sha256(path: PathLike) -> str:
@@ -234,6 +239,10 @@ def _load(name: str, frame: Frame | None, listing: Listing, lazy: bool) -> Loade
             return Loaded(nifti.read(stream, name), name, "NIfTI")
     if suffix in paths.POINTS or suffix == ".json":
         return Loaded(point_files.read(path, frame), name, "points")
+    if suffix in paths.MESHES:
+        from mvatools.io import meshes
+
+        return Loaded(meshes.read(path, suffix, frame), name, "mesh")
     if suffix in paths.RASTER:
         from mvatools.io import raster
 
@@ -262,7 +271,7 @@ def _load(name: str, frame: Frame | None, listing: Listing, lazy: bool) -> Loade
         return loaded
     raise InputError(
         "it is not NIfTI, DICOM, MINC, BrainWeb raw, NRRD, MetaImage, MGZ, Analyze, DXchange HDF5, PNG, "
-        "TIFF, a transform or a point file."
+        "TIFF, a transform, a mesh or a point file."
     )
 
 
@@ -359,6 +368,13 @@ def read_transform(
 def read_points(path: PathLike, *, frame: Frame | None = None) -> Points:
     """Read CSV, .fcsv or .mrk.json. `frame` is for columns headed plain x, y, z."""
     return load(path, frame=frame).points()
+
+
+def read_mesh(path: PathLike, *, frame: Frame | None = None) -> Mesh:
+    """Read GIFTI, STL, PLY or legacy VTK. `frame` is for a file that does not state its own."""
+    if not isinstance(found := load(path, frame=frame).content, Mesh):
+        raise InputError(f"{path} is not a mesh: {', '.join(paths.MESHES)}.")
+    return found
 
 
 def read_angles(path: PathLike) -> Array:

@@ -10,6 +10,7 @@ RASTER = (".png", ".tif", ".tiff")
 HDF5 = (".h5", ".hdf5", ".hdf")
 LINEAR = (".tfm", ".txt", ".mat", ".h5")
 POINTS = (".csv", ".tsv", ".fcsv", ".mrk.json")
+MESHES = (".gii", ".stl", ".ply", ".vtk")
 NUMPY = (".npy", ".npz")
 TIFF = RASTER[1:]
 SEG = (".dcm",)

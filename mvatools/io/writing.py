@@ -14,11 +14,12 @@ from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
 from mvatools.core.labels import label_values
 from mvatools.core.layout import reorient
+from mvatools.core.mesh import Mesh
 from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
-from mvatools.io import arrays, itk, matrices, models, nifti, paths, point_files, tables
+from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables
 from mvatools.io.files import Content, Loaded, PathLike, load, reading
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
@@ -32,6 +33,7 @@ _SUFFIXES: dict[type, tuple[str, ...]] = {
     Stack: paths.NIFTI + paths.TIFF,
     KSpace: (*paths.NIFTI, ".npy"),
     Points: paths.POINTS,
+    Mesh: paths.MESHES + paths.POINTS,
     Linear: paths.LINEAR,
     Warp: (*paths.NIFTI, ".h5"),
     TextMatrix: (".mat", ".txt"),
@@ -68,6 +70,8 @@ def writers(path: str, content: Content | Classifier | tables.NumberTable) -> di
         return {path: lambda stream: nifti.write_warp(stream, content, compress=suffix == ".nii.gz")}
     if isinstance(content, TextMatrix):
         return {path: lambda stream: matrices.write(stream, content)}
+    if isinstance(content, Mesh) and suffix not in paths.POINTS:
+        return {path: lambda stream: meshes.write(stream, content, suffix or ".gii")}
     if isinstance(content, Points):
         return {path: lambda stream: point_files.write(stream, content, suffix)}
     if isinstance(content, tables.NumberTable):

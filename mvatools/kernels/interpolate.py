@@ -168,3 +168,11 @@ def positions(place: Array, offsets: Array, shape: tuple[int, ...], out: Array |
     out = np.empty((3, *shape), np.float32) if out is None else out
     _positions(shape[0] * shape[1], place, offsets, out)
     return out
+
+
+def values_at(volume: Array, indices: Array) -> Array:
+    """A packed volume, interpolated linearly at indices of shape (3, ...). Edge values go on beyond it."""
+    offsets = np.ascontiguousarray(indices, np.float32).reshape(3, 1, -1, indices.shape[-1])
+    values, inside = np.empty(offsets.shape[1:], np.float32), np.empty(offsets.shape[1:], np.bool_)
+    sample_linear(offsets.shape[2], volume, placement(np.zeros((3, 4)), np.eye(3)), offsets, values, inside)
+    return values.reshape(indices.shape[1:])

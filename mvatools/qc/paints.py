@@ -37,7 +37,8 @@ def coloured(labels: Image, under: Paint | None = None) -> Paint:
 
 
 def _borders(regions: Array) -> Array:
-    return (regions != np.roll(regions, 1, 0)) | (regions != np.roll(regions, 1, 1))
+    padded = np.pad(regions, [(1, 0), (1, 0)], "edge")
+    return (regions != padded[:-1, 1:]) | (regions != padded[1:, :-1])
 
 
 def outlined(under: Paint, regions: Callable[[Cut], Array], colour: tuple[int, int, int]) -> Paint:

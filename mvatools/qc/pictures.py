@@ -4,7 +4,7 @@ import numpy as np
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.core.intensity import subsample
+from mvatools.core.intensity import bounding_box, subsample
 from mvatools.qc.paints import (
     CYAN,
     FIRST_COLOURS,
@@ -19,8 +19,11 @@ from mvatools.qc.paints import (
 )
 from mvatools.qc.plots import clouds as clouds
 from mvatools.qc.plots import traces
+from mvatools.qc.shading import shaded as shaded
 from mvatools.qc.sheet import Cut, Picture, Row, cuts_through, draw, grey, window
+from mvatools.qc.sheet import stacked as stacked
 from mvatools.transforms.determinant import jacobian
+from mvatools.transforms.regrid import any_onto_grid
 from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
@@ -78,9 +81,28 @@ def bias(image: Image, corrected: Image, field: Image) -> Picture:
     return draw(rows, cuts_through(image.grid, bulk(image)), letters=image.grid.spacing_known)
 
 
-def contour(image: Image, mask: Image) -> Picture:
-    rows = [("Contour", outlined(grey(image), lambda cut: cut.of(mask) > 0.5, RED))]
+def contour(image: Image, mask: Image, start: Image | None = None) -> Picture:
+    """In the shades of the object's surroundings, which the whole image's range may flatten."""
+    low, high = window(image)
+    if mask.data.any():
+        level = np.nanmedian(subsample(image.data[mask.data > 0]))
+        near = subsample(np.atleast_3d(image.data)[bounding_box(np.atleast_3d(mask.data), 10)])
+        if (reach := 2 * np.nanpercentile(np.abs(near - level), 55)) > (high - low) / 20:
+            low, high = max(low, level - reach), max(min(high, level + reach), level + reach / 9)
+    paint = grey(image, (low, high))
+    if start is not None:
+        start = any_onto_grid(start, image.grid, "starting mask")
+        paint = outlined(paint, lambda cut: cut.of(start) > 0.5, CYAN)
+    caption = "Contour" if start is None else "Start (cyan) and contour (red)"
+    rows = [(caption, outlined(paint, lambda cut: cut.of(mask) > 0.5, RED))]
     return draw(rows, cuts_through(image.grid, mask), letters=image.grid.spacing_known)
+
+
+def brain(image: Image, mask: Image) -> Picture:
+    """Cuts at three depths, as a mask goes wrong at its ends."""
+    rows = [("Brain mask", outlined(grey(image), lambda cut: cut.of(mask) > 0.5, RED))]
+    shares = (0.5,) if image.grid.is_slice else (0.1, 0.42, 0.85)
+    return stacked(*(draw(rows, cuts_through(image.grid, mask, share=each)) for each in shares))
 
 
 def alignment(

@@ -37,8 +37,10 @@ class Cut:
 Row = tuple[str, Callable[[Cut], Array]]  # a caption, and how to paint a cut in RGB
 
 
-def cuts_through(grid: Grid, focus: Image | None = None, *, flat: bool = False) -> list[Cut]:
-    """Axial, coronal and sagittal cuts through the bulk of `focus`. `flat` asks for one stored slice."""
+def cuts_through(
+    grid: Grid, focus: Image | None = None, *, flat: bool = False, share: float = 0.5
+) -> list[Cut]:
+    """Axial, coronal and sagittal cuts past a `share` of the bulk of `focus`. `flat` asks for one slice."""
     weights = np.broadcast_to(True, grid.shape) if focus is None else focus.volumes()[-1].data
     ordered = reorient(Image(weights, grid), "RAS")
     shape, extent = ordered.grid.shape3, ordered.grid.spacing_mm * ordered.grid.shape3
@@ -48,7 +50,9 @@ def cuts_through(grid: Grid, focus: Image | None = None, *, flat: bool = False) 
     cuts = []
     for axis in axes:
         mass = np.nansum(np.atleast_3d(ordered.data), axis=tuple(np.delete(range(3), axis)), dtype=np.float64)
-        index = int(np.searchsorted(mass.cumsum(), mass.sum() / 2)) if mass.sum() > 0 else shape[axis] // 2
+        index = (
+            int(np.searchsorted(mass.cumsum(), mass.sum() * share)) if mass.sum() > 0 else shape[axis] // 2
+        )
         sides = np.delete(extent, axis)
         scale = _PANEL / extent.max() if len(axes) > 1 else _SINGLE_PANEL / sides.max()
         width, height = (max(round(side * scale), 1) for side in sides)
@@ -99,4 +103,13 @@ def draw(rows: Sequence[Row], cuts: Sequence[Cut], *, letters: bool = True) -> P
                 pen.text((left + cut.size[0] - 12, middle), high, "yellow", font())
                 pen.text((left + cut.size[0] // 2, top + _CAPTION), up, "yellow", font())
             left += cut.size[0] + 4
+    return sheet
+
+
+def stacked(*pictures: Picture) -> Picture:
+    sheet = PIL.Image.new(
+        "RGB", (max(each.width for each in pictures), sum(each.height for each in pictures))
+    )
+    for number, picture in enumerate(pictures):
+        sheet.paste(picture, (0, sum(each.height for each in pictures[:number])))
     return sheet

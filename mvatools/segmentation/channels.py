@@ -17,6 +17,7 @@ from mvatools.kernels.separable import finite_values
 from mvatools.segmentation.bias import BiasModel
 from mvatools.transforms.regrid import onto_grid
 
+MAX_CHANNELS = 8
 _SAMPLES = 60_000
 _NOISY = 0.15  # the noise over the interquartile range, above which denoising pays
 _LIKENESS = 0.35

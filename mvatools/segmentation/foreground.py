@@ -6,8 +6,9 @@ from mvatools.core.grid import Array, Grid
 from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield
 from mvatools.filters.distances import grow_or_shrink, signed_distance
 from mvatools.filters.noise import noise_sd
-from mvatools.filters.regions import Regions
 from mvatools.kernels.separable import gaussian, resize
+from mvatools.segmentation.contours.shapes import filled, filled_by_slice, largest
+from mvatools.segmentation.tissue_checks import MOST_BRAIN_ML
 
 _HEAD_SPACING_MM = 2.0
 _SKULL_DEPTH_MM = 26.0
@@ -37,27 +38,23 @@ def foreground(volume: Array) -> Array:
 
 def _solid(mask: Array) -> Array:
     """The large parts of a mask, with their holes filled."""
-    regions = Regions.of(mask)
-    sizes = regions.sizes() * regions.values
-    return _filled(regions.paint(sizes >= max(0.02 * sizes.max(), 1)))
+    return filled(largest(mask, 0.02))
 
 
-def _filled(mask: Array) -> Array:
-    regions = Regions.of(mask)
-    return regions.paint(regions.values | ~regions.on_border())
+def is_whole_head(volume: Array, mask: Array, grid: Grid) -> bool:
+    """Whether the object in `mask` is more than a bare brain."""
+    too_large = grid.spacing_known and np.count_nonzero(mask) * grid.voxel_ml > MOST_BRAIN_ML
+    return bool(too_large) or _has_skull(volume, mask, grid)
 
 
-def has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
+def _has_skull(volume: Array, mask: Array, grid: Grid) -> bool:
     """Whether a dark layer lies just under the object's surface, with brighter ones on both sides."""
     shape = (
         np.clip(np.rint(grid.spacing_mm * grid.shape / _HEAD_SPACING_MM), 1, grid.shape).astype(int).tolist()
     )
     solid = resize(mask, shape) > 0.5
     for axis in np.flatnonzero(np.array(shape) > 1) if min(shape) > 1 else [0]:
-        # Fill slice by slice, as a head is open at the neck: all at once, laid side by side with gaps.
-        slices = np.pad(np.moveaxis(solid, axis, 0), [(0, 0), (1, 1), (1, 1)])
-        sheet = _filled(slices.reshape(1, -1, slices.shape[2])).reshape(slices.shape)
-        solid = np.ascontiguousarray(np.moveaxis(sheet[:, 1:-1, 1:-1], 0, axis))
+        solid = filled_by_slice(solid, int(axis))  # a head is open at the neck
     if solid.all() or not solid.any():
         return False
     spacing = grid.resized(shape).spacing_mm

@@ -15,14 +15,13 @@ from mvatools.core.labels import BRAIN_TISSUES
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.kernels.separable import finite_values
-from mvatools.segmentation.channels import Channels, packed_channels
-from mvatools.segmentation.foreground import foreground, has_skull
+from mvatools.segmentation.channels import MAX_CHANNELS, Channels, packed_channels
+from mvatools.segmentation.foreground import foreground, is_whole_head
 from mvatools.segmentation.priors import MAX_CLASSES, Priors, normalised
-from mvatools.segmentation.tissue_checks import MOST_BRAIN_ML, RANKS, TissueClass, fault_in
+from mvatools.segmentation.tissue_checks import RANKS, TissueClass, fault_in
 from mvatools.segmentation.tissue_model import Classified, baseline, full_model
 from mvatools.transforms.regrid import mask_on_grid
 
-MAX_CHANNELS = 8
 _HEAD_COVER = (0.3, 0.7)  # the share of a head that its brain takes
 _MANY_OUTLIERS = 0.01
 
@@ -38,6 +37,7 @@ class TissueResult:
     outlier_ml: float  # of the voxels that fit no class, and are labelled as their surroundings
     noise_sd: float | None  # of the first image, if it was measured
     denoised: bool
+    brain_masked: bool  # the scan was a whole head, in which `brain_mask` found the brain
     probabilities: Callable[[], Image] = field(repr=False)
     fractions: Callable[[], Image] = field(repr=False)
     outliers: Callable[[], Image] = field(repr=False)
@@ -66,7 +66,8 @@ def em_segment(
     Classes count from 1 by rising mean of the first image. With its `contrast`, or a brain's `priors`, they
     are named: 1 CSF, 2 grey matter, 3 white matter. `priors` are probabilities or labels, among which
     `tissues` picks out those three; if they lie on an `atlas` image, that is registered first. `mrf` is the
-    Potts weight. The models 'em' and 'k-means' use each voxel's value alone.
+    Potts weight. The models 'em' and 'k-means' use each voxel's value alone. To name the tissues of a
+    whole head without a `mask`, it finds the brain first.
     Raises ResultError for an empty class, or tissues that cannot be a brain's.
     """
     scans = [images] if isinstance(images, Image) else list(images)
@@ -88,11 +89,16 @@ def em_segment(
         if mask is None
         else layout.pack(mask_on_grid(mask, layout.source), bool)
     )
+    masked = False
     if chosen is None and (known is None or (atlas and not _is_head(atlas))):
-        raise InputError(
-            "The image shows a whole head, whose scalp would be classed as brain. "
-            "Give a brain mask with --mask, or an --atlas that is a whole head too."
-        )
+        from mvatools.segmentation.contours.brain import brain_mask
+
+        try:
+            chosen, masked = layout.pack(brain_mask(scans[0]).mask.data, bool), True
+        except (InputError, ResultError) as error:
+            raise InputError(
+                f"The image shows a whole head, whose scalp is no brain tissue. {error} Or give --mask."
+            ) from error
     if known and atlas:
         known = known.registered(atlas, scans[0], None if chosen is None else layout.unpack(chosen))
     maps = known.packed(layout) if known else None
@@ -116,7 +122,7 @@ def em_segment(
             mrf=mrf,
             solver=solver,
         )
-    result = _result(channels, found, names)
+    result = _result(channels, found, names, masked)
     if fault := fault_in(
         result.classes, result.labels, contrast, np.inf if known else found.fit.mixture.least_gap
     ):
@@ -145,10 +151,7 @@ def _default_mask(volume: Array, layout: Layout, brain: bool) -> Array | None:
     """The object, or None if that should be a brain and is a whole head."""
     volume, _ = finite_values(volume, "image")
     chosen = foreground(volume)
-    too_large = (
-        layout.source.spacing_known and np.count_nonzero(chosen) * layout.source.voxel_ml > MOST_BRAIN_ML
-    )
-    return None if brain and (too_large or has_skull(volume, chosen, layout.grid)) else chosen
+    return None if brain and is_whole_head(volume, chosen, layout.grid) else chosen
 
 
 def _is_head(atlas: Image) -> bool:
@@ -157,7 +160,7 @@ def _is_head(atlas: Image) -> bool:
     return _default_mask(layout.pack(atlas.data), layout, True) is None
 
 
-def _result(channels: Channels, found: Classified, names: tuple[str, ...]) -> TissueResult:
+def _result(channels: Channels, found: Classified, names: tuple[str, ...], masked: bool) -> TissueResult:
     grid, mixture, bias = channels.layout.source, found.fit.mixture, found.bias
     unit, winners = (
         float(channels.scales[0] * bias.gains[0]),
@@ -192,6 +195,7 @@ def _result(channels: Channels, found: Classified, names: tuple[str, ...]) -> Ti
         np.count_nonzero(found.outliers > 0.5) * grid.voxel_ml,
         found.noise_sd,
         found.denoised,
+        masked,
         lambda: series(found.probabilities),
         lambda: series(found.fractions),
         lambda: Image(channels.on_grid(found.outliers), grid),

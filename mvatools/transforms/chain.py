@@ -11,6 +11,7 @@ from mvatools.core.errors import InputError
 from mvatools.core.grid import Grid
 from mvatools.core.image import Image
 from mvatools.core.layout import Layout
+from mvatools.core.mesh import Mesh
 from mvatools.core.messages import warn
 from mvatools.core.points import Points
 from mvatools.transforms.linear import Linear
@@ -119,4 +120,6 @@ def apply_to_points(points: Points, transforms: Transform | Sequence[Transform])
         )
         moved = step.move(start).minus(np.zeros((4, 4)))[:, 0, 0].T.astype(np.float64)
         ras = np.c_[moved[:, :2], ras[:, 2]] if step.start.planar else moved
+    if isinstance(points, Mesh):
+        return points.moved(ras, mirrored=bool(np.linalg.det(Chain.of(transforms).start.matrix) < 0))
     return replace(points, ras=ras, planar=points.planar and not ras[:, 2].any())
