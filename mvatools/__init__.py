@@ -7,6 +7,10 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from mvatools.biophysics.growth import tumour as tumour
+    from mvatools.cli.steps import batch as batch
+    from mvatools.cohort.clusters import Cluster as Cluster
+    from mvatools.cohort.page import qc_page as qc_page
+    from mvatools.cohort.tabulation import table as table
     from mvatools.core.errors import InputError as InputError
     from mvatools.core.errors import MvaWarning as MvaWarning
     from mvatools.core.errors import ResultError as ResultError
@@ -127,6 +131,10 @@ _EXPORTS = {
     "imaging.shepp_logan": ["shepp_logan"],
     "io.files": ["info", "open_stack", "read", "read_kspace", "read_mesh", "read_points", "read_transform"],
     "io.writing": ["convert", "write"],
+    "cli.steps": ["batch"],
+    "cohort.clusters": ["Cluster"],
+    "cohort.tabulation": ["table"],
+    "cohort.page": ["qc_page"],
     "core.points": ["Points"],
     "registration.closest_points": ["icp"],
     "registration.fiducials": ["landmarks"],

@@ -11,9 +11,10 @@ import typer
 
 from mvatools import __version__
 from mvatools.cli.console import say
-from mvatools.cli.registry import COMMANDS
+from mvatools.cli.registry import COMMANDS, Invocation
 from mvatools.cli.run import BAD_INPUT
 from mvatools.core.errors import InputError
+from mvatools.core.threads import LIBRARY_THREADS
 
 _FAMILIES = (
     "imaging",
@@ -32,6 +33,7 @@ _FAMILIES = (
     "statistics",
     "files",
     "editing",
+    "cohorts",
 )
 _GROUPS = {
     "classify": "Learn labels from labelled scans, and label others.",
@@ -41,14 +43,6 @@ _GROUPS = {
     "transform": "Convert, invert or join transforms.",
     "simulate": "Simulate a scan of a tissue map.",
 }
-# mva runs its own threads; the libraries' pools would only compete with them.
-_LIBRARY_THREADS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
-)
 
 
 def _show_version(wanted: bool) -> None:
@@ -91,10 +85,12 @@ def build(only: str | None = None) -> typer.Typer:
     return app
 
 
-def run(argv: list[str]) -> int:
+def run(argv: list[str], invocation: Invocation | None = None) -> int:
     """Run one command line in this process, and return its exit status."""
     try:
-        build(argv[0] if argv else None)(args=argv, prog_name="mva", obj=["mva", *argv])
+        build(argv[0] if argv else None)(
+            args=argv, prog_name="mva", obj=invocation or Invocation(["mva", *argv])
+        )
     except InputError as error:
         say(f"mva {argv[0]}: error: {error}")
         return BAD_INPUT
@@ -109,7 +105,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
-    os.environ.update(dict.fromkeys(_LIBRARY_THREADS, "1"))
+    os.environ.update(dict.fromkeys(LIBRARY_THREADS, "1"))
     gc.set_threshold(200_000)  # collecting during the imports costs a quarter of the start-up
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup stays in force

@@ -30,6 +30,7 @@ class Reads:
     prefix: str = ""  # may stand before the path, such as 'inverse:'
     preload: bool = True  # read with the other inputs, before the command starts
     named: bool = False  # it is typed as NAME=PATH
+    described: bool = True  # the report holds its hash
     joined: bool = False  # each value is several paths, joined by commas
 
 

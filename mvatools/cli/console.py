@@ -17,6 +17,7 @@ class Console(Listener):
         self.warnings: list[str] = []
         self._prefix, self._quiet = f"mva {command}:", quiet
         self._bars: Any = None
+        self.last_error = ""
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -25,6 +26,7 @@ class Console(Listener):
 
     def error(self, text: str) -> None:
         self.close()
+        self.last_error = text
         say(f"{self._prefix} error: {text}")
 
     def note(self, text: str) -> None:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count
 from typing import Annotated, Any, get_args, get_origin
 
@@ -40,6 +41,12 @@ _QUIET = _option("--quiet", "-q", help="Show only warnings and errors.")
 
 
 @dataclass(frozen=True)
+class Invocation:
+    argv: list[str]
+    make_run: Callable[..., Run] = Run
+
+
+@dataclass(frozen=True)
 class Command:
     name: str  # one word, or a group and a word
     family: str
@@ -51,7 +58,7 @@ class Command:
     def parameters(self) -> list[inspect.Parameter]:
         """The body's own, then the shared ones that mean something to it."""
         own = list(inspect.signature(self.body).parameters.values())[1:]
-        kinds = {type(_marker(each)) for each in own}
+        kinds = {type(_marker(each)) for each in own if self.family != "Cohorts"}
         shared = [
             self.draws and _shared("qc", Annotated[Target | None, _QC]),
             _shared("report", Annotated[Target | None, _REPORT]),
@@ -75,15 +82,21 @@ class Command:
         call.__doc__ = self.body.__doc__
         return call
 
-    def _run(self, argv: list[str], values: dict[str, Any]) -> int:
-        set_threads(values.pop("threads"))
-        quiet = values.pop("quiet")
+    @cached_property
+    def _file_parameters(self) -> list[tuple[str, Reads | Writes, bool]]:
+        return [(each.name, marker, _is_list(each)) for each in self.parameters if (marker := _marker(each))]
+
+    @property
+    def file_names(self) -> list[str]:
+        return [name for name, _, _ in self._file_parameters]
+
+    def files(self, values: dict[str, Any]) -> tuple[list[Source], list[Target]]:
+        """The inputs and outputs, derived ones too. In `values`, they replace the text that was typed."""
         sources: list[Source] = []
         targets: list[Target] = []
-        settings: dict[str, Any] = {}
-        for parameter in self.parameters:
-            name, marker, value = parameter.name, _marker(parameter), values.get(parameter.name)
-            if isinstance(marker, Reads) and _is_list(parameter):
+        for name, marker, is_list in self._file_parameters:
+            value = values.get(name)
+            if isinstance(marker, Reads) and is_list:
                 groups = _listed_sources(name, value or (), marker)
                 listed = [source for group in groups for source in group]
                 values[name] = groups if marker.joined else listed
@@ -94,10 +107,19 @@ class Command:
             elif isinstance(marker, Writes) and (path := _output_path(value, marker, targets)) is not None:
                 values[name] = Target(path, marker)
                 targets.append(values[name])
-            if name in values and (marker is None or (isinstance(marker, Reads) and marker.words)):
-                settings[name] = value
+        return sources, targets
+
+    def _run(self, invocation: Invocation, values: dict[str, Any]) -> int:
+        set_threads(values.pop("threads"))
+        quiet = values.pop("quiet")
+        settings = {
+            each.name: values[each.name]
+            for each in self.parameters
+            if each.name in values and ((marker := _marker(each)) is None or getattr(marker, "words", None))
+        }
+        sources, targets = self.files(values)
         own = {name: values[name] for name in list(inspect.signature(self.body).parameters)[1:]}
-        run = Run(self.name, argv, sources, targets, settings, quiet=quiet)
+        run = invocation.make_run(self.name, invocation.argv, sources, targets, settings, quiet=quiet)
         return run.execute(lambda run: self.body(run, **own))
 
 
@@ -160,7 +182,7 @@ def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
         declaration = typer.Option(*marker.flags, help=marker.help, metavar=marker.metavar or "FILE")
     else:
         declaration = typer.Argument(
-            help=marker.help, metavar=parameter.name.upper() + "..." * _is_list(parameter)
+            help=marker.help, metavar=(marker.metavar or parameter.name.upper()) + "..." * _is_list(parameter)
         )
     return parameter.replace(
         annotation=Annotated[kind | None if parameter.default is None else kind, declaration]

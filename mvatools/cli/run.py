@@ -51,6 +51,8 @@ class Run:
         self.results: dict[str, Any] = {}
         self.summary = "done"
         self.table: list[list[str]] = []  # for standard output, unless the report goes there
+        self.printed = ""  # likewise, but as it is
+        self.private_messages = False  # warnings and errors stay out of the report
         self._command, self._argv, self._sources = command, argv, sources
         self._targets = {target.marker.key: target for target in targets}
         self._console = Console(command, quiet=quiet)
@@ -201,10 +203,9 @@ class Run:
             if target := self._targets.get("report"):
                 text = report.to_json(self._report(outputs))
                 staging.add(target.path, lambda stream: stream.write(text))
-            if self.table and all(target.path != STREAM for target in self._targets.values()):
-                staging.add(
-                    STREAM, lambda stream: stream.write(_aligned(self.table).encode(errors="replace"))
-                )
+            printed = _aligned(self.table) if self.table else self.printed
+            if printed and all(target.path != STREAM for target in self._targets.values()):
+                staging.add(STREAM, lambda stream: stream.write(printed.encode(errors="replace")))
             self._console.close()
             staging.publish(
                 last=next((each.path for each in self._targets.values() if each.marker.is_main), None)
@@ -226,7 +227,7 @@ class Run:
                         lambda stream, picture=target.content: picture.save(stream, "PNG", compress_level=3),
                     )
                 )
-            elif not self._failure or self.parameters["keep_failed"]:
+            elif not self._failure or self.parameters.get("keep_failed"):
                 files = (
                     target.content
                     if isinstance(target.content, dict)
@@ -238,7 +239,7 @@ class Run:
         return planned
 
     def _report(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        sources = [source for source in self._sources if source.path]
+        sources = [source for source in self._sources if source.path and source.marker.described]
         inputs = dict(zip((source.key for source in sources), map_threads(self._describe, sources)))
         seconds = self._seconds | {"total": time.perf_counter() - self._started}
         return {
@@ -247,7 +248,7 @@ class Run:
             "version": __version__,
             "argv": [self.hide(word) for word in self._argv],
             "status": "failed" if self._failure else "ok",
-            **({"error": self.hide(self._failure)} if self._failure else {}),
+            **({"error": self.hide(self._failure)} if self._failure and not self.private_messages else {}),
             "inputs": inputs,
             "outputs": outputs,
             "parameters": {
@@ -255,7 +256,7 @@ class Run:
                 for key, each in self.parameters.items()
             },
             "results": self.results,
-            "warnings": sorted(map(self.hide, self._console.warnings)),
+            "warnings": [] if self.private_messages else sorted(map(self.hide, self._console.warnings)),
             "threads": thread_count(),
             "peak_memory_mb": report.peak_memory_mb(),
             "seconds": {phase: round(each, 3) for phase, each in seconds.items()},

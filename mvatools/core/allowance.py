@@ -55,6 +55,11 @@ def _slurm_grant() -> float:
     return (node or per_cpu * cpus) * 2**20 or math.inf
 
 
+def memory_allowance() -> float:
+    """The bytes that this process and its children may use together."""
+    return min(*machine_limits().values(), _slurm_grant(), 2**60)
+
+
 def shortfall(more_bytes: float, *, beside_held: bool = True) -> str | None:
     """In words, the limit that `more_bytes` would pass, on top of what this process holds."""
     if more_bytes < _TRIFLE:

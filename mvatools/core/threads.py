@@ -26,6 +26,14 @@ _SCHEDULER_VARIABLES = (
     "PBS_NUM_PPN",
     "LSB_DJOB_NUMPROC",
 )
+# mva runs its own threads; the libraries' pools would only compete with them.
+LIBRARY_THREADS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+)
 _chosen: int | None = None
 
 
@@ -45,6 +53,11 @@ def thread_count() -> int:
     if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
         raise InputError(f"MVA_THREADS is {setting!r}; set it to a whole number from 1 to {MAX_THREADS}.")
     return int(setting)
+
+
+def chosen_threads() -> int | None:
+    """The count, if the user set one."""
+    return thread_count() if _chosen or os.environ.get("MVA_THREADS", "").strip() else None
 
 
 def allowed_threads() -> int:

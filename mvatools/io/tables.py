@@ -4,9 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -47,6 +47,25 @@ class NumberTable:
             header=delimiter.join(self.columns),
             comments="",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows of text and numbers, by column. A row need not have every column."""
+
+    columns: list[str]
+    rows: Sequence[Mapping[str, Any]] = field(repr=False)
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, Any]]) -> "Table":
+        return cls(list(dict.fromkeys(key for row in rows for key in row)), rows)
+
+    def write(self, stream: BinaryIO, delimiter: str) -> None:
+        text = io.StringIO()
+        table = csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        for cells in (self.columns, *([row.get(key) for key in self.columns] for row in self.rows)):
+            table.writerow([as_text(each) if isinstance(each, str) else each for each in cells])
+        stream.write(text.getvalue().encode(errors="replace"))
 
 
 def read_label_table(path: Path) -> tuple[list[str], dict[int, str]] | None:

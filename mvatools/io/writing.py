@@ -38,6 +38,7 @@ _SUFFIXES: dict[type, tuple[str, ...]] = {
     Warp: (*paths.NIFTI, ".h5"),
     TextMatrix: (".mat", ".txt"),
     tables.NumberTable: (".tsv", ".csv"),
+    tables.Table: (".tsv", ".csv"),
 }
 
 
@@ -53,7 +54,9 @@ def check_label_table(path: str) -> None:
             )
 
 
-def writers(path: str, content: Content | Classifier | tables.NumberTable) -> dict[str, Writer]:
+def writers(
+    path: str, content: Content | Classifier | tables.NumberTable | tables.Table
+) -> dict[str, Writer]:
     """The files that store `content` at `path`, the one at `path` last."""
     suffix = paths.suffix(path)
     if type(content) not in _SUFFIXES:
@@ -74,8 +77,8 @@ def writers(path: str, content: Content | Classifier | tables.NumberTable) -> di
         return {path: lambda stream: meshes.write(stream, content, suffix or ".gii")}
     if isinstance(content, Points):
         return {path: lambda stream: point_files.write(stream, content, suffix)}
-    if isinstance(content, tables.NumberTable):
-        return {path: lambda stream: content.write(stream, "," if suffix == ".csv" else "\t")}
+    if isinstance(content, tables.NumberTable | tables.Table):
+        return {path: lambda stream: content.write(stream, "\t" if suffix == ".tsv" else ",")}
     if isinstance(content, KSpace) and suffix == ".npy":
         return {path: lambda stream: arrays.write_kspace(stream, content)}
     if isinstance(content, KSpace):
@@ -101,7 +104,7 @@ def writers(path: str, content: Content | Classifier | tables.NumberTable) -> di
 
 def write(
     path: PathLike,
-    content: Image | Stack | KSpace | Points | Linear | Warp | Classifier,
+    content: Image | Stack | KSpace | Points | Linear | Warp | Classifier | tables.Table,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,
@@ -114,7 +117,7 @@ def write(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write takes the path first, then what to write.")
     name = os.fspath(path)
-    stored: Content | Classifier = content
+    stored: Content | Classifier | tables.Table = content
     if isinstance(content, Linear | Warp):
         stored = matrices.in_format(
             content, format, *(each.grid if each else None for each in (fixed, moving))

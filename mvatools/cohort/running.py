@@ -1,0 +1,105 @@
+"""Running a plan: each subject's steps in order, on one worker."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from mvatools import __version__
+from mvatools.cohort.clusters import Cluster, open_workers
+from mvatools.cohort.planning import Plan, Words
+from mvatools.core.errors import InputError
+from mvatools.core.messages import track, warn
+
+_NAMED = 20
+_one_at_a_time = threading.Lock()  # a step sets its process's threads, folder and streams
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["ran", "skipped", "failed"]
+    error: str = ""
+    warned: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    subject: str
+    row: int  # from 1
+    step: int
+    error: str
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    subjects: int
+    steps_run: int
+    steps_skipped: int
+    subjects_warned: int
+    failures: list[Failure]
+
+
+# Runs one command line, unless its report still holds. Told of an error, it only records that in the report.
+StepRunner = Callable[[Words, bool, str | None], Outcome]
+
+
+def run_plan(plan: Plan, run_step: StepRunner, cluster: Cluster, *, force: bool) -> BatchResult:
+    counts, warned, failures = {"ran": 0, "skipped": 0, "failed": 0}, 0, []
+    with open_workers(cluster, len(plan.subjects)) as workers:
+        settings = run_step, force, os.getcwd(), workers.threads, __version__
+        results = workers.run(_run_subject, ((plan.steps(each), *settings) for each in plan.subjects))
+        for _, (row, outcomes) in zip(track(plan.subjects, "Subjects"), results):
+            subject = plan.subjects[row]
+            if outcomes is None:
+                error = (
+                    "Its worker died three times, as when memory runs out. Lower --jobs, or raise --memory."
+                )
+                outcomes = _until_failure(
+                    plan.steps(subject), lambda words, error=error: run_step(words, False, error)
+                )  # type: ignore[misc]
+            for each in outcomes:
+                counts[each.state] += 1
+            warned += any(each.warned for each in outcomes)
+            if outcomes[-1].state == "failed":
+                failures.append(Failure(subject.name, row + 1, len(outcomes), outcomes[-1].error))
+                warn(f"{subject.name} failed at step {len(outcomes)}: {outcomes[-1].error}")
+    return BatchResult(
+        len(plan.subjects),
+        counts["ran"],
+        counts["skipped"],
+        warned,
+        sorted(failures, key=lambda each: each.row),
+    )
+
+
+def failure_summary(result: BatchResult) -> str:
+    names = ", ".join(each.subject for each in result.failures[:_NAMED])
+    more = " and the others above" * (len(result.failures) > _NAMED)
+    return f"{len(result.failures)} of {result.subjects} subjects failed: {names}{more}."
+
+
+def _run_subject(
+    steps: list[Words], run_step: StepRunner, force: bool, folder: str, threads: int | None, version: str
+) -> list[Outcome]:
+    if version != __version__:
+        raise InputError(f"A worker has mva {__version__}, and this is {version}. Install the same on both.")
+    with _one_at_a_time:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise InputError(
+                "A worker cannot see this folder. Run from a file system that all nodes share."
+            ) from error
+        if threads:
+            os.environ["MVA_THREADS"] = str(threads)
+        return _until_failure(steps, lambda words: run_step(words, force, None))
+
+
+def _until_failure(steps: list[Words], run: Callable[[Words], Outcome]) -> list[Outcome]:
+    outcomes = []
+    for words in steps:
+        outcomes.append(run(words))
+        if outcomes[-1].state == "failed":
+            break
+    return outcomes

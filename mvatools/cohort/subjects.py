@@ -1,0 +1,140 @@
+"""The subjects of a study, from a table or from a BIDS folder."""
+
+import csv
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mvatools.cohort.pipeline import column_key
+from mvatools.core.errors import InputError
+from mvatools.io import paths
+from mvatools.io.files import reading
+from mvatools.io.tables import lines
+
+MAX_SUBJECTS = 1_000_000
+_NAME_COLUMNS = ("id", "subject", "participant_id", "name")
+_TITLE_LINES = 50
+_BIDS_SUFFIXES = {"t1": "t1w", "t2": "t2w", "pd": "pdw"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    values: dict[str, str]  # by column key
+
+
+def read_table(path: Path, columns: Sequence[str]) -> list[Subject]:
+    """The header is the first line that has all of the `columns`."""
+    subjects = []
+    with reading(path):
+        for number, row in _rows(lines(path), columns):
+            if empty := [key for key in columns if not row.get(key)]:
+                raise InputError(
+                    f"line {number} has no value for {empty[0]!r}. Fill it in, or remove the line."
+                )
+            name = next((row[key] for key in (*_NAME_COLUMNS, *columns) if row.get(key)), f"line {number}")
+            subjects.append(Subject(name, {key: row[key] for key in columns}))
+        if not subjects:
+            raise InputError("it lists no subject under its header.")
+    return subjects
+
+
+def _rows(text: list[str], columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    if len(text) > MAX_SUBJECTS + _TITLE_LINES:
+        raise InputError(f"it has over the limit of {MAX_SUBJECTS:,} subjects.")
+    first, delimiter, header = _header(text, columns)
+    if repeated := [key for key in columns if header.count(key) > 1]:
+        raise InputError(f"two of its columns are headed {repeated[0]!r}.")
+    reader = csv.reader(
+        (f"{line}\n" for line in text[first + 1 :]), delimiter=delimiter, skipinitialspace=True
+    )
+    for cells in reader:
+        cells, number = [cell.strip() for cell in cells], first + 1 + reader.line_num
+        if (
+            not any(cell.strip("-:") for cell in cells)
+            or cells[0].startswith("#")
+            or [*map(column_key, cells)] == header
+        ):
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"line {number} has more cells than the header; quote a value that holds {delimiter!r}."
+            )
+        row = dict(zip(header, cells))
+        if any("\n" in row.get(key, "") or "\0" in row.get(key, "") for key in columns):
+            raise InputError(f"a value that ends on line {number} holds a line break; check its quotes.")
+        yield number, row
+
+
+def _header(text: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    nearest: list[str] = []
+    for first, line in enumerate(text[:_TITLE_LINES]):
+        splits = {
+            delimiter: [
+                column_key(cell)
+                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            ]
+            for delimiter in ",\t;|"
+        }
+        for delimiter, header in sorted(splits.items(), key=lambda each: -len(each[1])):
+            if any(header) and set(columns) <= set(header):
+                # One column has no separator, so its values may hold any.
+                return first, delimiter if len(header) > 1 else "\x1f", header
+            nearest = max(nearest, header, key=lambda each: (len(set(columns) & set(each)), len(each)))
+    missing = next((key for key in columns if key not in nearest), "id")
+    raise InputError(
+        f"it has no column {missing!r} for the pipeline's {{{missing}}}. Its first row must name the columns."
+    )
+
+
+def read_bids(folder: Path, columns: Sequence[str]) -> list[Subject]:
+    """A row for each session, or each subject without any.
+
+    {id}, {subject} and {session} are its labels. Any other placeholder is a column of participants.tsv, or
+    else the end of a NIfTI file's name, such as {T1w} or {run-1_T1w}.
+    """
+    people = sorted(each for each in folder.glob("sub-*") if each.is_dir())
+    if not people:
+        raise InputError(f"{folder} holds no sub-* folder, so it is no BIDS data set.")
+    facts: dict[str, dict[str, str]] = {}
+    if (table := folder / "participants.tsv").is_file():
+        with reading(table):
+            facts = {row["participant_id"]: row for _, row in _rows(lines(table), ["participant_id"])}
+    fact_keys = {key for row in facts.values() for key in row}
+    subjects, unseen = [], set(columns)
+    for person in people:
+        for visit in sorted(each for each in person.glob("ses-*") if each.is_dir()) or [person]:
+            name = person.name if visit == person else f"{person.name}_{visit.name}"
+            values = dict.fromkeys(fact_keys, "n/a") | facts.get(person.name, {})
+            values |= {"id": name, "subject": person.name, "session": visit.name * (visit != person)}
+            unseen -= values.keys()
+            scans = [
+                os.path.join(root, file)
+                for root, _, files in os.walk(visit)
+                for file in files
+                if file[0] != "."
+            ]
+            for key in columns:
+                if key not in values:
+                    found = _scan(scans, name, key)
+                    unseen -= {key} if found else set()
+                    # A missing scan fails its own subject, at the step that reads it.
+                    values[key] = found or str(visit / f"{name}_{key}.nii.gz")
+            subjects.append(Subject(name, {key: values[key] for key in columns}))
+    if unseen:
+        raise InputError(f"No subject in {folder} has a scan or a column for {{{min(unseen)}}}.")
+    return subjects
+
+
+def _scan(files: list[str], name: str, key: str) -> str | None:
+    endings = tuple(
+        f"_{each}{suffix}" for each in {key, _BIDS_SUFFIXES.get(key, key)} for suffix in paths.NIFTI
+    )
+    found = sorted(file for file in files if file.casefold().endswith(endings))
+    if len(found) > 1:
+        example = os.path.basename(paths.beside(found[0], "")).removeprefix(f"{name}_")
+        raise InputError(
+            f"{name} has {len(found)} scans for {{{key}}}. Name one, as in {{{example}}}, or use --subjects."
+        )
+    return found[0] if found else None
