@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from mvatools.biophysics.activation import eikonal as eikonal
+    from mvatools.biophysics.elasticity import elastic as elastic
     from mvatools.biophysics.growth import tumour as tumour
+    from mvatools.biophysics.materials import Material as Material
+    from mvatools.biophysics.personalisation import tumour_fit as tumour_fit
     from mvatools.core.errors import InputError as InputError
     from mvatools.core.errors import MvaWarning as MvaWarning
     from mvatools.core.errors import ResultError as ResultError
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from mvatools.core.layout import reorient as reorient
     from mvatools.core.points import Points as Points
     from mvatools.core.stack import Stack as Stack
+    from mvatools.core.tensors import Tensors as Tensors
     from mvatools.core.threads import set_threads as set_threads
     from mvatools.filters.arithmetic import calc as calc
     from mvatools.filters.denoising import denoise as denoise
@@ -52,6 +57,7 @@ if TYPE_CHECKING:
     from mvatools.io.files import read as read
     from mvatools.io.files import read_kspace as read_kspace
     from mvatools.io.files import read_points as read_points
+    from mvatools.io.files import read_tensors as read_tensors
     from mvatools.io.files import read_transform as read_transform
     from mvatools.io.models import read_classifier as read_classifier
     from mvatools.io.writing import convert as convert
@@ -81,7 +87,12 @@ if TYPE_CHECKING:
     from mvatools.transforms.warp import Warp as Warp
 
 _EXPORTS = {
+    "biophysics.activation": ["eikonal"],
+    "biophysics.elasticity": ["elastic"],
     "biophysics.growth": ["tumour"],
+    "biophysics.materials": ["Material"],
+    "biophysics.personalisation": ["tumour_fit"],
+    "core.tensors": ["Tensors"],
     "core.errors": ["InputError", "MvaWarning", "ResultError"],
     "core.kspace": ["KSpace"],
     "core.stack": ["Stack"],
@@ -118,7 +129,7 @@ _EXPORTS = {
     "imaging.projection": ["Projector", "project"],
     "imaging.reconstruction": ["fbp"],
     "imaging.shepp_logan": ["shepp_logan"],
-    "io.files": ["info", "open_stack", "read", "read_kspace", "read_points", "read_transform"],
+    "io.files": ["info", "open_stack", "read", "read_kspace", "read_points", "read_tensors", "read_transform"],
     "io.writing": ["convert", "write"],
     "core.points": ["Points"],
     "registration.closest_points": ["icp"],

@@ -1,28 +1,30 @@
 """Glioma growth in white and grey matter. A research model."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from mvatools.biophysics.fisher_kpp import Solver, longest_step, reach_mm
+from mvatools.biophysics.brain import SEED_SD_MM, Brain, seed
+from mvatools.biophysics.fibres import ROUND, in_voxels, sampled, tensor_shapes
+from mvatools.biophysics.fisher_kpp import Medium, Solver, reach_mm
+from mvatools.biophysics.places import block_means, checked_point, subdivided
+from mvatools.biophysics.refinement import refinement
 from mvatools.core import options
+from mvatools.core.allowance import check_memory
 from mvatools.core.errors import InputError, check_positive, check_range
-from mvatools.core.grid import Array, Grid, check_size
-from mvatools.core.image import Image, stack_volumes
+from mvatools.core.grid import Array, check_size
+from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box
-from mvatools.core.labels import tissue_fractions
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
-from mvatools.transforms.regrid import onto_grid
+from mvatools.core.tensors import Tensors
+from mvatools.transforms.regrid import mask_on_grid, onto_grid
+from mvatools.transforms.warp import Warp
 
-OEDEMA_DENSITY, CORE_DENSITY = 0.16, 0.8
-MAX_SOLVER_VOXELS, MAX_UPDATES, MAX_STEPS, MAX_FRAMES = 3e8, 2e12, 1e7, 10_000
-SEED_SD_MM = 1.0
-# Spacing over the front's width sqrt(D / rho), up to which the front is under 10% too fast.
-_COARSEST_PER_WIDTH = 1.65
+MAX_FRAMES = 10_000
+OUTLINE_NAMES = {1: "oedema", 2: "core"}
 _TIMES_REPORTED = 10
 
 
@@ -30,8 +32,8 @@ _TIMES_REPORTED = 10
 class Moment:
     day: float
     mass_ml: float  # the integral of the density
-    visible_ml: float  # density of 0.16 or more, as on T2
-    core_ml: float  # density of 0.8 or more, as on contrast-enhanced T1
+    visible_ml: float  # at the lower threshold or above, as on T2
+    core_ml: float  # at the higher threshold or above, as on contrast-enhanced T1
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,30 @@ class TumourResult:
     course: list[Moment]
     front_speed_mm_per_day: float  # in white matter, once the front is flat and mature
     solver_spacing_mm: list[float]
+    thresholds: tuple[float, float]
+    _push: Callable[[float], Warp] = field(repr=False)
+
+    def outlines(self) -> Image:
+        """What a scan would show: 1 oedema, 2 core."""
+        core, visible = (self.density.data >= level for level in self.thresholds)
+        return self.density.with_data(core.astype(np.uint8) + visible, labels=OUTLINE_NAMES)
+
+    def mass_effect(self, swelling: float = options.SWELLING) -> Warp:
+        """The warp with which `apply` shows the anatomy on the last day, pushed aside by the new cells.
+
+        `swelling` is the share of its volume that free tissue would gain at a density of 1.
+        """
+        check_range("--swelling", swelling, 0, 2)
+        return self._push(swelling)
+
+
+def checked_thresholds(thresholds: Sequence[float]) -> tuple[float, float]:
+    if len(thresholds) != 2 or not 0 < thresholds[1] < thresholds[0] < 1:
+        raise InputError(
+            "--thresholds takes the core's density and then oedema's, a lower one, "
+            "both between 0 and 1, as in 0.8,0.16."
+        )
+    return thresholds[0], thresholds[1]
 
 
 def tumour(
@@ -53,96 +79,114 @@ def tumour(
     rho: float = options.RHO_PER_DAY,
     grey_ratio: float = options.GREY_RATIO,
     every: float | None = None,
+    tensors: Tensors | None = None,
+    anisotropy: float = options.ANISOTROPY,
+    cavity: Image | None = None,
+    cavity_day: float = 0.0,
+    thresholds: Sequence[float] = options.THRESHOLDS,
+    spacing_mm: float | None = None,
 ) -> TumourResult:
     """Grow a cell density, from 0 to 1, from a `point` in RAS mm or from a `start` density.
 
     `diffusion` is white matter's, in mm^2 a day; grey matter has `grey_ratio` of it, and CSF none.
+    `tensors` give white matter its directions, their eigenvalues raised to the power `anisotropy`.
+    The mask `cavity` is resected on `cavity_day`. `spacing_mm` asks for a finer solver than is needed.
     With `every`, the result is a series: one volume every so many days, and one on the last.
     """
     for name, value in (("--days", days), ("--diffusion", diffusion), ("--rho", rho)):
         check_range(name, value, 0)
     check_range("--grey-ratio", grey_ratio, 0, 1)
+    check_range("--anisotropy", anisotropy, 0, 10)
+    check_range("--cavity-day", cavity_day, 0, days)
     check_positive("--every", every)
+    check_positive("--spacing", spacing_mm)
+    levels = checked_thresholds(thresholds)
     if (point is None) == (start is None):
         raise InputError("Give either --point X,Y,Z or --start DENSITY.")
-    frames = max(math.ceil(days / every - 1e-9), 1) if every else 1
-    check_range("The number of volumes that --every asks for", frames, 1, MAX_FRAMES)
+    if cavity is None and cavity_day:
+        raise InputError("--cavity-day needs --cavity MASK.")
+    times = _reported_days(days, every)
+    frames = len(times) if every else 1
     check_size((*tissue.grid.shape, frames), "The series")
-    fractions = tissue_fractions(tissue, tissues)
-    layout = Layout.stored(tissue.grid)
-    grid = layout.grid
-    grey, white = (layout.pack(fractions[name]) for name in ("grey matter", "white matter"))
-    living = grey + white >= 0.5
+    check_memory(4 * frames * tissue.grid.size, "The series")
+    if tissue.grid.shear_degrees and tensors is None:
+        warn("The grid's shear was ignored. 'mva resample --like' a square grid removes it.")
+
+    whole = Brain.of(tissue, tissues, Layout.stored(tissue.grid))
     if start is not None:
-        first = _starting_density(layout.pack(_on_grid(start, tissue.grid)), living)
-        occupied = first > 0
+        first = _starting_density(start, whole)
     else:
-        origin = _checked_point(point, living, grid)
-        occupied = np.zeros(grid.shape, bool)
-        occupied[tuple(np.rint(origin).astype(int))] = True
+        assert point is not None
+        origin = checked_point(point, whole.living, whole.grid, "grey or white matter")
+        first = seed(origin, whole.living, whole.grid.spacing_mm.round(5))
+    fastest = diffusion * (1 if tensors is None else 3)
+    margins = (reach_mm(fastest, rho, days) + SEED_SD_MM) / whole.grid.spacing_mm + 3
+    box = bounding_box(first > 0, np.minimum(margins, first.shape).astype(int))
+    brain, first = whole.cropped(box), first[box]
+    removed = None if cavity is None else brain.window.pack(mask_on_grid(cavity, tissue.grid, "cavity"), bool)
 
-    spacing = grid.spacing_mm.round(5)
-    margins = np.minimum((reach_mm(diffusion, rho, days) + 4 * SEED_SD_MM) / spacing + 3, grid.shape).astype(
-        int
-    )
-    box = tuple(
-        slice(max(near.start, brain.start), min(near.stop, brain.stop))
-        for near, brain in zip(bounding_box(occupied, margins), bounding_box(living))
-    )
-    slowest = diffusion * (grey_ratio if grey_ratio and grey[box].any() else 1)
-    factors = _refinement(living[box].shape, spacing, slowest, diffusion, rho, days)
-    fine = grid.cropped(box).resized(np.multiply(living[box].shape, factors).tolist())
-    mobility = _refined(
-        np.float32(diffusion) * living[box] * (white[box] + np.float32(grey_ratio) * grey[box]), factors
-    )
-    if start is not None:
-        density = _refined(first[box], factors)
-    else:
-        density = _seed(fine.to_index(grid.to_world(origin)), _refined(living[box], factors), fine)
-    solver = Solver(density, mobility, rho, spacing / factors)
+    shapes = None if tensors is None else _shapes(tensor_shapes(tensors, anisotropy), brain, grey_ratio)
+    mobility, spacing = np.float32(diffusion) * brain.mobility(grey_ratio), brain.grid.spacing_mm.round(5)
+    factors = refinement(brain, diffusion, grey_ratio, shapes, rho, days, spacing_mm)
+    density = subdivided(first, factors)
+    if start is None and factors.max() > 1:
+        centre = (origin - [part.start for part in box] + 0.5) * factors - 0.5
+        density = seed(centre, subdivided(brain.living, factors), spacing / factors)
 
-    def now() -> Array:
-        coarse: Any = solver.density
-        for axis, factor in enumerate(factors):
-            coarse = (
-                sum(coarse[(slice(None),) * axis + (slice(at, None, factor),)] for at in range(factor))
-                / factor
-            )
-        return coarse
+    def solver_for(density: Array, living: Array, day: float) -> Solver:
+        rates, living = subdivided(mobility, factors), subdivided(living, factors)
+        if shapes is None:
+            medium = Medium.isotropic(rates, living, spacing / factors)
+        else:
+            medium = Medium.anisotropic(rates, living, _refined_shapes(shapes, brain.living, living, factors))
+        solver = Solver(density * living, medium, rho, days)
+        solver.days = day
+        return solver
 
-    times = (
-        np.minimum(every * np.arange(1, frames + 1), days)
-        if every
-        else np.linspace(0, days, _TIMES_REPORTED + 1)[1:]
-    )
-    course, volumes = [_moment(0, now(), grid)], []
-    for number, day in enumerate(times.tolist(), 1):
+    solver, first = solver_for(density, brain.living, 0), block_means(density, factors)
+    series = np.zeros((*tissue.grid.shape3, frames), np.float32, order="F")
+    course = [_moment(0, first, tissue.grid.voxel_ml, levels)]
+    for number, day in enumerate(times):
+        if removed is not None and cavity_day <= day:
+            solver.advance_to(cavity_day)
+            solver, removed = solver_for(solver.density, brain.living & ~removed, cavity_day), None
+            if not solver.density.any():
+                warn("The cavity removed every cell, so nothing grows after it.")
         solver.advance_to(day)
-        course.append(_moment(day, current := now(), grid))
-        if every or number == len(times):
-            volume = np.zeros(grid.shape, np.float32)
-            volume[box] = current
-            volumes.append(layout.unpack(volume))
-    image = Image(stack_volumes(volumes), tissue.grid, volume_step=every or 1.0, volume_unit="day")
-    return TumourResult(image, course, 2 * math.sqrt(diffusion * rho), (spacing / factors)[::-1].tolist())
+        last = block_means(solver.density, factors)
+        course.append(_moment(day, last, tissue.grid.voxel_ml, levels))
+        brain.window.layout.view(series[..., number if every else 0])[brain.window.box] = last
+    image = Image(series, tissue.grid, volume_step=every or 1.0, volume_unit="day")
+
+    def push(swelling: float) -> Warp:
+        from mvatools.biophysics.mass_effect import mass_effect
+
+        gained = np.zeros(whole.living.shape, np.float32)
+        gained[box] = np.maximum(last - first, 0)
+        return mass_effect(whole, np.float32(swelling) * gained)
+
+    speed = 2 * math.sqrt(diffusion * rho)
+    return TumourResult(image, course, speed, (spacing / factors)[::-1].tolist(), levels, push)
 
 
-def _moment(day: float, density: Array, grid: Grid) -> Moment:
-    visible, core = (
-        np.count_nonzero(density >= level) * grid.voxel_ml for level in (OEDEMA_DENSITY, CORE_DENSITY)
-    )
-    return Moment(day, float(density.sum(dtype=np.float64)) * grid.voxel_ml, float(visible), float(core))
+def _reported_days(days: float, every: float | None) -> list[float]:
+    if every is None:
+        return np.linspace(0, days, _TIMES_REPORTED + 1)[1:].tolist()
+    check_range("The number of volumes that --every asks for", days / every, 0, MAX_FRAMES)
+    return np.minimum(every * np.arange(1, max(math.ceil(days / every - 1e-9), 1) + 1), days).tolist()
 
 
-def _on_grid(start: Image, grid: Grid) -> Array:
+def _moment(day: float, density: Array, voxel_ml: float, levels: tuple[float, float]) -> Moment:
+    core, visible = (float(np.count_nonzero(density >= level) * voxel_ml) for level in levels)
+    return Moment(day, float(density.sum(dtype=np.float64)) * voxel_ml, visible, core)
+
+
+def _starting_density(start: Image, brain: Brain) -> Array:
     start.require_single("starting density")
     if not (start.data.min() >= -1e-3 and start.data.max() <= 1 + 1e-3):
         raise InputError("The starting density must lie between 0 and 1, without NaN.")
-    return onto_grid(start.with_data(start.data), grid, "starting density").data
-
-
-def _starting_density(density: Array, living: Array) -> Array:
-    kept = density.clip(0, 1) * living
+    density = onto_grid(start.with_data(start.data), brain.window.layout.source, "starting density").data
+    kept = brain.window.pack(density).clip(0, 1) * brain.living
     if not kept.any():
         raise InputError("The starting density is 0 in all grey and white matter.")
     if (lost := 1 - kept.sum() / density.sum()) > 0.01:
@@ -150,69 +194,15 @@ def _starting_density(density: Array, living: Array) -> Array:
     return kept
 
 
-def _checked_point(point: Sequence[float] | None, living: Array, grid: Grid) -> Array:
-    """The point as indices. It must lie in grey or white matter, or on the face of such a voxel."""
-    given = np.asarray(point, np.float64)
-    if given.shape != (3,) or not np.isfinite(given).all():
-        raise InputError("--point takes three numbers: X,Y,Z in RAS millimetres.")
-    index = (grid.to_index(given) * grid.extended).round(4)
-    for nudge in np.array(np.meshgrid(*[[-1e-3, 1e-3]] * 3)).reshape(3, -1).T:
-        voxel = np.rint(index + nudge)
-        if (voxel >= 0).all() and (voxel < grid.shape).all() and living[tuple(voxel.astype(int))]:
-            return np.where(np.rint(index) == voxel, index, index + nudge / 1e3)
-    if not living.any():
-        raise InputError("No voxel of the tissue image is mostly grey or white matter.")
-    candidates = grid.to_world(np.argwhere(living))
-    nearest = candidates[np.square(candidates - given).sum(axis=1).argmin()]
-    raise InputError(
-        f"The point {_text(given)} is not in grey or white matter. The nearest that is, "
-        f"{np.linalg.norm(nearest - given):.1f} mm away, is {_text(nearest)} (RAS millimetres)."
-    )
+def _shapes(field: Tensors, brain: Brain, grey_ratio: float) -> Array:
+    """D over its mean eigenvalue, (N, 6) for the living voxels in voxel units. Grey matter is isotropic."""
+    white = brain.white[brain.living].astype(np.float32)
+    share = (white / np.maximum(brain.mobility(grey_ratio)[brain.living], 1e-9))[:, None]
+    found, _ = sampled(field, brain.grid, brain.living, brain.white >= 0.5, "tensors")
+    return in_voxels(share * 3 * found + (1 - share) * ROUND, brain.grid)
 
 
-def _text(point: Array) -> str:
-    return ",".join(f"{value:g}" for value in point.round(2) + 0)
-
-
-def _refinement(
-    shape: Sequence[int], spacing: Array, slowest: float, fastest: float, rho: float, days: float
-) -> list[int]:
-    """Into how many parts each voxel is split along each axis, so that the front keeps its speed."""
-    width = math.sqrt(slowest / rho) if slowest and rho else math.inf
-    factors = np.where(
-        np.array(shape) > 1, np.maximum(np.ceil(spacing / (_COARSEST_PER_WIDTH * width)), 1), 1
-    )
-    voxels = float(np.prod(shape * factors))
-    steps = days / longest_step(fastest, rho, (spacing / factors)[np.array(shape) > 1])
-    if voxels > MAX_SOLVER_VOXELS or steps > MAX_STEPS or voxels * steps > MAX_UPDATES:
-        raise InputError(
-            f"This would take {steps:.2g} steps on {voxels:.2g} voxels, over the solver's limit. "
-            "Check the units of --diffusion (mm^2/day), --rho (1/day) and --days."
-        )
-    return factors.astype(int).tolist()
-
-
-def _refined(volume: Array, factors: list[int]) -> Array:
-    for axis, factor in enumerate(factors):
-        volume = volume.repeat(factor, axis)
-    return volume
-
-
-def _seed(origin: Array, living: Array, grid: Grid) -> Array:
-    """A Gaussian of peak 1, averaged over each voxel, in the tissue that joins the origin nearby."""
-    erf, sd = np.vectorize(math.erf), SEED_SD_MM / grid.spacing_mm
-    box, profiles = [], []
-    for centre, width, size in zip(origin, sd, grid.shape):
-        reach = 3.9 * width + 0.5
-        box.append(slice(max(math.ceil(centre - reach), 0), min(math.floor(centre + reach) + 1, size)))
-        edges = (np.arange(box[-1].start, box[-1].stop + 1) - 0.5 - centre) / (width * math.sqrt(2))
-        profiles.append(np.diff(erf(edges)) * width * math.sqrt(math.pi / 2) if size > 1 else np.ones(1))
-    bump, tissue = np.einsum("i,j,k->ijk", *profiles), living[tuple(box)]
-    joined = tissue & (bump >= 0.999 * bump[tissue].max())
-    for _ in range(sum(tissue.shape)):
-        padded = np.pad(joined, 1)
-        beside = [np.roll(padded, shift, axis)[1:-1, 1:-1, 1:-1] for axis in range(3) for shift in (-1, 1)]
-        joined = tissue & np.logical_or.reduce([joined, *beside])
-    density = np.zeros(grid.shape, np.float32)
-    density[tuple(box)] = bump * joined
-    return density
+def _refined_shapes(shapes: Array, living: Array, wanted: Array, factors: Array) -> Array:
+    """The shapes of the `wanted` parts of the living voxels, in the units of those parts."""
+    rows = subdivided(living.cumsum(dtype=np.int32).reshape(living.shape) - 1, factors)[wanted]
+    return shapes[rows] * np.outer(factors, factors)[np.tril_indices(3)].astype(np.float32)

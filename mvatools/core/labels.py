@@ -74,7 +74,7 @@ def label_values(image: Image, role: str) -> Array:
     raise InputError(f"The {role} holds labels beyond 32 bits; renumber them.")
 
 
-def _tissue_names(image: Image) -> dict[int, str]:
+def tissue_names(image: Image) -> dict[int, str]:
     names = dict(enumerate(image.volume_names or (), 1)) if image.is_series else dict(image.labels or {})
     return {
         number: _TISSUE_OF_NAME.get(re.sub(r"[^a-z0-9]", "", name.lower()), name.lower())
@@ -83,7 +83,7 @@ def _tissue_names(image: Image) -> dict[int, str]:
 
 
 def names_tissues(image: Image) -> bool:
-    return set(BRAIN_TISSUES[1:]) <= set(_tissue_names(image).values())
+    return set(BRAIN_TISSUES[1:]) <= set(tissue_names(image).values())
 
 
 def tissue_fractions(image: Image, tissues: Sequence[int] | None = None) -> dict[str, Array]:
@@ -92,7 +92,7 @@ def tissue_fractions(image: Image, tissues: Sequence[int] | None = None) -> dict
     `tissues` gives the labels (or volumes, from 1) of CSF, grey and white matter. It is needed
     where the image does not name them.
     """
-    names = _tissue_names(image)
+    names = tissue_names(image)
     if tissues is not None:
         if len(tissues) != 3 or len(set(tissues)) != 3:
             raise InputError("--tissues takes three different numbers: CSF, grey matter, white matter.")

@@ -8,6 +8,7 @@ from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
+from mvatools.core.tensors import Tensors
 from mvatools.transforms.chain import Chain
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
@@ -18,7 +19,7 @@ def geometry(content: object) -> dict[str, Any]:
         return {"points": len(content.ras)}
     if isinstance(content, KSpace):
         return {"shape": list(content.samples.shape)}
-    if not isinstance(content, Image | Stack | Warp):
+    if not isinstance(content, Image | Stack | Tensors | Warp):
         return {}
     grid = content.grid
     facts: dict[str, Any] = {
@@ -44,6 +45,8 @@ def describe(content: object, file_format: str) -> dict[str, Any]:
         }
     if isinstance(content, KSpace):
         return facts | {"kind": "k-space"}
+    if isinstance(content, Tensors):
+        return facts | {"kind": "tensors", "affine_ras": content.grid.affine.tolist()}
     if isinstance(content, Points):
         return facts | {
             "kind": "points",

@@ -18,9 +18,10 @@ from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
 from mvatools.core.labels import looks_like_labels
-from mvatools.core.options import Frame, MatrixFormat
+from mvatools.core.options import Frame, MatrixFormat, TensorOrder
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
+from mvatools.core.tensors import Tensors
 from mvatools.core.threads import map_threads
 from mvatools.io import arrays, itk, matrices, nifti, paths, point_files, tables
 from mvatools.io.description import describe
@@ -33,7 +34,7 @@ from mvatools.transforms.warp import Warp
 if TYPE_CHECKING:
     from mvatools.io.dicom.series import Study
 
-Content = Image | Stack | KSpace | Points | Linear | Warp | Chain | TextMatrix
+Content = Image | Stack | KSpace | Tensors | Points | Linear | Warp | Chain | TextMatrix
 PathLike = str | os.PathLike[str]
 # When a DICOM input is only scanned, leaving its pixels unread: never, if it holds several series, or always.
 Listing = Literal["never", "several", "always"]
@@ -105,6 +106,14 @@ class Loaded:
             raise InputError(f"{self.path} holds {self._kind}, where complex k-space is needed.")
         return self.content
 
+    def tensors(self, order: TensorOrder | None) -> Tensors:
+        with reading(self.path):
+            if not isinstance(self.content, Tensors):
+                return Tensors.of(self.image(), order)
+            if order not in (None, "ants", "dipy"):
+                raise InputError("its header says how its tensors are stored; leave out --tensor-order.")
+            return self.content
+
     def points(self) -> Points:
         if not isinstance(self.content, Points):
             raise InputError(
@@ -128,6 +137,8 @@ class Loaded:
 
     @property
     def _kind(self) -> str:
+        if isinstance(self.content, Tensors):
+            return "tensors"
         return {Image: "an image", Points: "points", KSpace: "complex values (see mva kspace)"}.get(
             type(self.content), "a transform"
         )
@@ -343,6 +354,11 @@ def open_stack(path: PathLike, *, pixel_size_mm: float | None = None, slices: sl
 def read_kspace(path: PathLike, *, pixel_size_mm: float | None = None) -> KSpace:
     """Read complex NIfTI, .npy or .npz."""
     return load(path, pixel_size_mm=pixel_size_mm).kspace()
+
+
+def read_tensors(path: PathLike, *, order: TensorOrder | None = None) -> Tensors:
+    """Read a NIfTI tensor image, or six volumes in the `order` of the tool that wrote them."""
+    return load(path).tensors(order)
 
 
 def read_transform(

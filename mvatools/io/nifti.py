@@ -18,6 +18,7 @@ from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
 from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.stack import Stack
+from mvatools.core.tensors import Tensors
 from mvatools.io import extension, gzipped, voxels
 from mvatools.io.nifti_geometry import read_grid, write_grid
 from mvatools.io.remarks import muted
@@ -34,7 +35,7 @@ MAX_HEADER_BYTES = 2**26
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
-def read(stream: BinaryIO, name: str) -> Image | Warp | KSpace:
+def read(stream: BinaryIO, name: str) -> Image | Warp | Tensors | KSpace:
     """An image; a warp if the file is marked as one; k-space if it is complex. Warnings speak of `name`."""
     header, offset = _read_header(stream)
     if header.get_data_dtype().kind != "c":
@@ -106,12 +107,12 @@ def _scaled(header: Any, data: Array) -> Array:
     )
 
 
-def interpret(header: Any, data: Array, name: str) -> Image | Warp:
+def interpret(header: Any, data: Array, name: str) -> Image | Warp | Tensors:
     facts, intent = extension.find(header), int(header["intent_code"])
     if data.ndim == 5 and data.shape[3] == 1 and intent in (_VECTOR_INTENT, _RAS_VECTOR_INTENT):
         return _as_warp(header, data[:, :, :, 0], facts, name)
     if intent == _TENSOR_INTENT:
-        raise InputError("it holds tensors, which mva cannot reorient yet.")
+        return _as_tensors(header, data, name)
     data = voxels.without_singletons(data)
     volumes = list(data.shape[3:])
     grid = _grid(header, data.shape[:3], name)
@@ -128,6 +129,12 @@ def interpret(header: Any, data: Array, name: str) -> Image | Warp:
     if intent == _LABEL_INTENT and (data.dtype.kind != "f" or looks_like_labels(image)):
         return replace(image, labels=extension.label_names(facts))
     return image
+
+
+def _as_tensors(header: Any, data: Array, name: str) -> Tensors:
+    if data.shape[3:] != (1, 6):
+        raise InputError("it is marked as tensors, but its shape is not (X, Y, Z, 1, 6).")
+    return Tensors.of(Image(data[:, :, :, 0], read_grid(header, data.shape[:3], name)), "ants")
 
 
 def _as_warp(header: Any, vectors: Array, facts: dict[str, Any], name: str) -> Warp:

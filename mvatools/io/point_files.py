@@ -18,6 +18,7 @@ from mvatools.io.tables import as_text, lines
 
 _SIGNS = {"ras": np.array([1.0, 1, 1]), "lps": np.array([-1.0, -1, 1])}
 _COORDINATE = re.compile(r"([xyz])[\s_.-]*\(?(ras|lps)?\)?[\s_]*[(\[]?(mm)?[)\]]?")
+_TIME = re.compile(r"(activation[\s_-]*)?time([\s_-]*[(\[]?(ms|s|days?)[)\]]?)?")
 _NAME_COLUMNS = ("name", "label", "landmark", "id")
 _SLICER_SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
@@ -34,6 +35,7 @@ class Table:
     rows: list[list[str]]
     columns: list[int]
     frame: str
+    delimiter: str = ","
 
 
 def read(path: Path, frame: Frame | None) -> Points:
@@ -108,7 +110,18 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
     named = next((plain.index(each) for each in _NAME_COLUMNS if each in plain), None)
     names = () if named is None else tuple(row[named] for row in rows)
     ras = np.array(values) * _SIGNS[stated][: len(columns)]
-    return Points(ras, names if names and all(names) else None, stored=Table(header, rows, columns, stated))
+    return Points(ras, names if names and all(names) else None, stored=Table(header, rows, columns, stated, delimiter))
+
+
+def times_of(points: Points) -> Array:
+    """The column of a point table that is headed time."""
+    table = points.stored
+    header = table.header if isinstance(table, Table) else []
+    columns = [at for at, cell in enumerate(header) if _TIME.fullmatch(cell.lower())]
+    if len(columns) != 1:
+        raise InputError("it needs one column headed time, beside x_ras, y_ras and z_ras.")
+    cells = [row[columns[0]] for row in table.rows]
+    return np.array([_number(cell, f"point {at}", table.delimiter, "time") for at, cell in enumerate(cells, 1)])
 
 
 def _find_header(text: list[str]) -> tuple[int, str, list[str], dict[int, re.Match[str]]]:
@@ -137,7 +150,7 @@ def _find_header(text: list[str]) -> tuple[int, str, list[str], dict[int, re.Mat
     )
 
 
-def _number(cell: str, where: str, delimiter: str) -> float:
+def _number(cell: str, where: str, delimiter: str, what: str = "coordinate") -> float:
     plain = cell.replace("\N{MINUS SIGN}", "-")
     if delimiter == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain):
         raise InputError(
@@ -150,7 +163,7 @@ def _number(cell: str, where: str, delimiter: str) -> float:
     except ValueError:
         value = np.nan
     if not np.isfinite(value):
-        raise InputError(f"{where} holds {cell[:20]!r} where a coordinate should be.")
+        raise InputError(f"{where} holds {cell[:20]!r} where a {what} should be.")
     return value
 
 

@@ -1,0 +1,304 @@
+"""The deformation of a labelled body under loads, by linear finite elements."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import maximum_filter
+
+from mvatools.biophysics.body import Body, Deformation, shown_by_apply
+from mvatools.biophysics.edge_pull import EdgePull
+from mvatools.biophysics.elements import moduli, smoothed_steps
+from mvatools.biophysics.materials import FLUID_KG_PER_M3, Label, Material, label_number, materials_of
+from mvatools.biophysics.multigrid import Equilibrium
+from mvatools.biophysics.places import Window, blocks_grid, point_text
+from mvatools.core import options
+from mvatools.core.allowance import check_memory
+from mvatools.core.errors import InputError, ResultError, check_positive, check_range
+from mvatools.core.grid import Array, Grid
+from mvatools.core.image import Image
+from mvatools.core.labels import label_values
+from mvatools.core.layout import Layout
+from mvatools.core.messages import warn
+from mvatools.core.points import Points
+from mvatools.transforms.chain import Transform, apply_to_points
+from mvatools.transforms.regrid import mask_on_grid
+from mvatools.transforms.resample import resample
+from mvatools.transforms.warp import Warp
+
+USUAL_ELEMENTS, _BYTES_PER_ELEMENT, _MOST_LABELS = 600_000, 700, 1000
+_LEAST_SHARE = 0.03  # of a voxel, that an element fills
+_KPA_PER_MM = 1e-6  # in one newton per cubic metre
+_POINT_STIFFNESS, _POINT_ROUNDS = 5.0, 8  # over that of the nodes around it
+_FARTHEST_POINT = 2.0  # elements outside the body
+
+
+@dataclass(frozen=True)
+class ElasticResult:
+    warp: Warp  # with which `apply` shows the deformed anatomy
+    forward: Warp  # where each place goes
+    largest_displacement_mm: float
+    mean_displacement_mm: float
+    strain: float  # the size that 99% of the elements stay under
+    materials: dict[int, Material]
+    fixed: list[Label]
+    elements: int
+    element_mm: list[float]
+    iterations: int
+    point_error_mm: float | None  # the farthest that a point ended from its target
+    edge_distance_mm: float | None  # the mean that was left, from a boundary to its edge
+    edge_share: float | None  # of the boundary that found an edge
+
+
+def elastic(
+    tissue: Image,
+    *,
+    material: Material | None = None,
+    materials: Mapping[Label, Material] | None = None,
+    fixed: Sequence[Label] | None = None,
+    opening: Image | None = None,
+    move: Mapping[Label, Sequence[float]] | None = None,
+    points: tuple[Points, Points] | None = None,
+    surface: Transform | None = None,
+    gravity: Sequence[float] | None = None,
+    drained_mm: float | None = None,
+    pressure: Mapping[Label, float] | None = None,
+    image: Image | None = None,
+    pull: float = options.EDGE_PULL,
+    reach_mm: float = options.EDGE_REACH_MM,
+    element_mm: float | None = None,
+) -> ElasticResult:
+    """Deform the non-zero labels of `tissue`. Each is of `material`, unless `materials` names it.
+
+    `fixed` lists the labels that stay put, or 'surface' for the outer surface, less the mask `opening`.
+    By default that surface is held against gravity and pressure, if nothing else drives the body.
+    The loads add up: `move` shifts labels by RAS mm; `points` takes one set to another; `surface` maps the
+    outer surface to its new place; `gravity` is in RAS m/s^2, with CSF bearing all but the top `drained_mm`;
+    `pressure` makes labels cavities at so many kPa; the edges of `image` pull the labels' boundaries.
+    """
+    tissue.require_single("tissue image")
+    for name, value in (("--pull", pull), ("--reach", reach_mm), ("--element", element_mm)):
+        check_positive(name, value)
+    check_range("--reach", reach_mm, 0, 100 * (image or tissue).grid.finest_mm)
+    check_range("--drained", drained_mm, 0)
+    driven = bool(move) or any(each is not None for each in (points, surface, image))
+    if not (driven or pressure or gravity is not None):
+        raise InputError(
+            "Nothing loads the body. Give --gravity, --pressure, --move, --points, --surface or --image."
+        )
+    if drained_mm is not None and gravity is None:
+        raise InputError("--drained needs --gravity, to say which way is down.")
+    fixed = ([] if driven else ["surface"]) if fixed is None else list(fixed)
+    if opening is not None and "surface" not in fixed and surface is None:
+        raise InputError("--opening frees a part of the outer surface, so it needs --fixed surface.")
+
+    values = label_values(tissue, "tissue image")
+    present = [number for number in np.unique(values[values != 0]).tolist() if number]
+    if not 0 < len(present) <= _MOST_LABELS:
+        raise InputError(f"The tissue image has {len(present)} non-zero values; give a mask or a label map.")
+    shifts = {label_number(each, tissue, present, "--move"): _vector(by, "--move") for each, by in (move or {}).items()}
+    still = [label_number(each, tissue, present, "--fixed") for each in fixed if each != "surface"]
+    cavities = {label_number(each, tissue, present, "--pressure"): kpa for each, kpa in (pressure or {}).items()}
+    roles = [*shifts, *set(still), *cavities]
+    if len(set(roles)) < len(roles) or not np.isfinite([*cavities.values()]).all():
+        raise InputError("A label can be fixed, moved or under a finite pressure, but only one of these.")
+    shifts |= dict.fromkeys(still, np.zeros(3))
+    made_of = materials_of(tissue, present, material or Material(), materials or {})
+    made_of = {number: each for number, each in made_of.items() if number not in roles}
+
+    labels, grid = _element_labels(Image(values, tissue.grid, {}), list(made_of), element_mm)
+    skinned = "surface" in fixed or surface is not None
+    solid, void = np.isin(labels, list(made_of)), np.isin(labels, [*cavities, *[0] * (not skinned)])
+    empty = void.astype(np.float32) if image else smoothed_steps(void)
+    kinds = np.where(solid, np.searchsorted(list(made_of), labels), -1)
+    kinds = np.where(void & (empty < 1 - _LEAST_SHARE), maximum_filter(kinds, 3), kinds)
+    body = Body(kinds >= 0, grid)
+    table = np.array([astuple(each) for each in made_of.values()], float)
+    young, poisson, density = table[kinds[body.solid]].T
+    share = np.maximum(1 - empty[body.solid], _LEAST_SHARE)
+    young, density = share * young, share * density
+    shear, bulk = moduli(young, poisson)
+
+    moves, held = np.zeros((body.node_count, 3)), np.zeros(body.node_count, bool)
+    if skinned:
+        held = body.outer_nodes(labels != 0)
+        if opening is not None:
+            held &= ~_opened(opening, tissue.grid, body, held)
+        if surface is not None:
+            places = body.node_places()[held]
+            moves[held] = (apply_to_points(Points(places), surface).ras - places) @ body.frame
+    for number, shift in shifts.items():
+        nodes = _touched(body, labels, number)
+        moves[nodes], held[nodes] = shift @ body.frame, True
+    moves *= body.freedoms()
+
+    load = np.zeros_like(moves)
+    for number, kpa in cavities.items():
+        _touched(body, labels, number)
+        filled = (labels == number) | (maximum_filter(labels == number, 3) & solid)
+        load += body.spread(kpa * empty[filled], body.brick.swelling, body.corners_of(np.argwhere(filled)))
+    if gravity is not None:
+        tethered = points is not None or image is not None
+        load += _weight(body, density, _vector(gravity, "--gravity"), drained_mm, None if tethered else held)
+
+    ties = None if points is None else _Ties(body, *points, shear)
+    edges = None if image is None else EdgePull(body, labels, young, image, reach_mm, pull)
+    springs = [each.springs for each in (ties, edges) if each]
+    solver = Equilibrium(body, shear, bulk, body.freedoms() & ~held[:, None], sum(springs) if springs else None)
+    if ties:
+        moves = ties.settle(solver, load, moves)
+    elif not edges:
+        moves = solver.solve(load, moves)
+    if edges:
+        moves = edges.settle(solver, load + (ties.load if ties else 0), moves)
+
+    deformation = Deformation.of(body, moves)
+    for number, shift in shifts.items():
+        deformation.shifts[:, labels == number], deformation.known[labels == number] = shift[:, None], True
+    fault = deformation.fault("Check the units (kPa, mm, m/s^2), and what holds the body.")
+    if not solver.converged:
+        fault = "The solver did not converge. Bring the moduli closer together, or use --fixed for rigid parts."
+    if edges and edges.found_share < 0.1:
+        fault = "Hardly any boundary found an edge. Register the image first, or raise --reach."
+    forward = deformation.forward(tissue.grid)
+    spacing = dict(zip(np.abs(tissue.grid.inverse[:3, :3] @ grid.affine[:3, :3]).argmax(0), grid.spacing_mm))
+    result = ElasticResult(
+        shown_by_apply(forward),
+        forward,
+        deformation.largest_mm,
+        deformation.mean_mm,
+        deformation.strain,
+        made_of,
+        fixed,
+        len(young),
+        [round(float(each), 4) for _, each in sorted(spacing.items())],
+        solver.iterations,
+        ties.error_mm(moves) if ties else None,
+        edges.distance_mm if edges else None,
+        edges.found_share if edges else None,
+    )
+    if fault:
+        raise ResultError(fault, result)
+    return result
+
+
+def _vector(values: Sequence[float], option: str) -> Array:
+    vector = np.asarray(values, np.float64)
+    if vector.shape != (3,) or not np.isfinite(vector).all():
+        raise InputError(f"{option} needs a vector of three numbers: X,Y,Z in RAS.")
+    return vector
+
+
+def _element_labels(tissue: Image, solids: list[int], element_mm: float | None) -> tuple[Array, Grid]:
+    """The labels around the body, with an empty border, on voxels as large as the elements."""
+    window = Window.around(tissue.data != 0, Layout.of(tissue))
+    labels, grid = window.pack(tissue.data, np.int32), window.grid
+    spacing, count = grid.spacing_mm.round(4), int(np.isin(labels, solids).sum())
+    if not count:
+        raise InputError("Every label is fixed, moved or a cavity, so nothing is left to deform.")
+
+    def factors_for(size_mm: float) -> Array:
+        return np.clip(np.rint(size_mm / spacing), 1, np.maximum(np.array(labels.shape) // 2, 1)).astype(int)
+
+    sizes = (grid.finest_mm * each for each in range(1, max(labels.shape) + 1))
+    if element_mm is None:
+        element_mm = next((each for each in sizes if count / factors_for(each).prod() <= USUAL_ELEMENTS), 0)
+    factors = factors_for(element_mm)
+    check_memory(_BYTES_PER_ELEMENT * count / factors.prod(), "This many elements")
+    if factors.max() > 1:
+        coarse = blocks_grid(grid, factors)
+        labels, grid = _votes(labels, factors, coarse.shape), coarse
+        if not np.isin(labels, solids).any():
+            raise InputError("The body is thinner than an element; give a smaller --element.")
+    border = grid.extended.astype(int)
+    wide = grid.cropped(tuple(slice(-at, size + at) for at, size in zip(border, grid.shape)))
+    return np.pad(labels, border[:, None].repeat(2, 1)), wide
+
+
+def _votes(labels: Array, factors: Array, shape: tuple[int, ...]) -> Array:
+    """The commonest label of each block. Ties go by the block's first voxel, so that no label gains."""
+    whole = np.pad(labels, [(0, size * each - old) for size, each, old in zip(shape, factors, labels.shape)])
+    blocks = whole.reshape(np.ravel([*zip(shape, factors)])).transpose(1, 3, 5, 0, 2, 4).reshape(-1, *shape)
+    blocks = blocks[:: 1 + len(blocks) // 64]
+    counts = np.stack([(blocks == each).sum(axis=0, dtype=np.uint8) for each in blocks])
+    return np.take_along_axis(blocks, counts.argmax(axis=0)[None], 0)[0]
+
+
+def _touched(body: Body, labels: Array, number: int) -> Array:
+    nodes = body.nodes_of(labels == number)
+    if not nodes.any():
+        raise InputError(
+            f"Label {number} does not touch the body. If it is thinner than an element, lower --element."
+        )
+    return nodes
+
+
+def _opened(opening: Image, source: Grid, body: Body, surface: Array) -> Array:
+    mask = Image(mask_on_grid(opening, source, "opening").astype(np.float32), source)
+    nodes = body.nodes_of(resample(mask, [], body.grid, "linear", 0.0).image.data > 0.25)
+    if not (nodes & surface).any():
+        raise InputError("The opening does not touch the body's outer surface.")
+    return nodes
+
+
+def _weight(body: Body, density: Array, gravity: Array, drained_mm: float | None, held: Array | None) -> Array:
+    if held is not None:
+        supported = body.supported(held)
+        if supported.mean() < 0.5:
+            raise InputError("Nothing holds the body against gravity; give --fixed surface, or a label.")
+        if supported.mean() < 0.99:
+            warn(f"{1 - supported.mean():.0%} of the body is in loose pieces, which were left weightless.")
+        density = density * supported
+    if drained_mm is not None and gravity.any():
+        down = gravity / np.linalg.norm(gravity)
+        depths = body.grid.to_world(np.argwhere(body.solid)) @ down
+        thickness = np.abs(down @ body.grid.affine[:3, :3]).sum()
+        submerged = ((depths - depths.min() + thickness - drained_mm) / thickness).clip(0, 1)
+        density = density - submerged * FLUID_KG_PER_M3 * (density > 0)
+    return body.spread(density * _KPA_PER_MM * body.brick.volume / 8, np.tile(gravity @ body.frame, 8))
+
+
+class _Ties:
+    """Springs that take points of the body to their targets. Their rest lengths are tuned until they do."""
+
+    def __init__(self, body: Body, before: Points, after: Points, shear: Array) -> None:
+        from scipy import sparse
+        from scipy.spatial import KDTree
+
+        if len(before.ras) != len(after.ras):
+            raise InputError(f"--points has {len(before.ras)} points before and {len(after.ras)} after.")
+        targets = after.ras
+        if before.names and after.names and before.names != after.names:
+            if sorted(before.names) == sorted(set(after.names)):
+                targets = targets[[after.names.index(name) for name in before.names]]
+        voxels, places = np.argwhere(body.solid), body.grid.to_index(before.ras) * body.grid.extended
+        nearest = KDTree(voxels).query(places.round(3) + [1e-5, 2e-5, 3e-5])[1]
+        outside = np.abs(places - voxels[nearest]).max(axis=1) - 0.5
+        if outside.max() > _FARTHEST_POINT:
+            worst = int(outside.argmax())
+            raise InputError(
+                f"Point {worst + 1}, at {point_text(before.ras[worst])}, is not in the body. The nearest "
+                f"place that is, is {point_text(body.grid.to_world(voxels[nearest[worst]]))} (RAS mm)."
+            )
+        directions = np.tile(np.eye(3), (len(places), 1))
+        self._probes = body.probes(voxels[nearest].repeat(3, 0), places.repeat(3, 0), directions)
+        self._wanted = ((targets - before.ras) @ body.frame * body.grid.extended).ravel()
+        self._strengths = _POINT_STIFFNESS * 8 * np.diag(body.brick.distortion).max() * shear[nearest].repeat(3)
+        self.springs: Any = self._probes.T @ sparse.diags_array(self._strengths) @ self._probes
+        self.load = np.zeros((body.node_count, 3))
+
+    def settle(self, solver: Equilibrium, load: Array, moves: Array) -> Array:
+        missing, previous = self._wanted, math.inf
+        for number in range(_POINT_ROUNDS):
+            self.load += (self._probes.T @ (self._strengths * missing)).reshape(-1, 3)
+            moves = solver.solve(load + self.load, moves, 1e-2 if number else 1e-5)
+            missing = self._wanted - self._probes @ moves.ravel()
+            if not 1e-3 * np.abs(self._wanted).max() < (error := np.abs(missing).max()) < 0.8 * previous:
+                break
+            previous = error
+        return moves
+
+    def error_mm(self, moves: Array) -> float:
+        return float(np.linalg.norm((self._wanted - self._probes @ moves.ravel()).reshape(-1, 3), axis=1).max())

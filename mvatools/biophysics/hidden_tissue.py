@@ -1,0 +1,90 @@
+"""What tissue lay where the tumour is now. A segmentation of the patient's scan cannot show it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+from scipy.optimize import minimize
+
+from mvatools.biophysics.brain import Brain
+from mvatools.biophysics.places import block_means, blocks_grid
+from mvatools.core.grid import Array, Grid, map_points
+from mvatools.core.intensity import bounding_box
+from mvatools.core.options import TissueFill
+from mvatools.filters.distances import signed_distance
+from mvatools.kernels.separable import gaussian
+
+_DEEP_MM = 2.5
+# Signs that the map shows the tumour: too much of it is not tissue, or too little is white matter.
+_MOST_HOLES, _LEAST_WHITE = 0.03, 0.4
+_PLANE_MM, _PLANE_POINTS = 3.0, 4000
+_MOST_ASYMMETRY = 0.12  # of the brain, whose mirror image may fall outside it
+
+
+def filled(brain: Brain, tumour: Array, fill: TissueFill) -> tuple[Brain, TissueFill]:
+    """The brain with tissue under `tumour`, and how that was chosen."""
+    if fill == "none":
+        return brain, fill
+    box = bounding_box(tumour, 1)
+    depths = -signed_distance(np.ascontiguousarray(tumour[box]), brain.grid.spacing_mm.round(4))
+    deep = depths >= min(_DEEP_MM + brain.grid.finest_mm / 2, depths.max())
+    has_holes = 1 - brain.living[box][deep].mean() > _MOST_HOLES
+    white = np.ones(np.count_nonzero(tumour), np.float32)
+    if fill != "white" and (mirror := _mirror(brain, tumour)) is not None:
+        opposite = map_points(mirror, np.argwhere(tumour)).T
+        grey_there, white_there, hidden = (
+            map_coordinates(each.astype(np.float32), opposite, order=1)
+            for each in (brain.grey, brain.white, tumour)
+        )
+        if fill == "auto" and not has_holes:
+            shown = hidden < 0.5
+            if brain.white[tumour][shown].sum() >= _LEAST_WHITE * white_there[shown].sum():
+                return brain, "none"
+        # The tumour is there, so cells can live there, whatever the other side holds.
+        white, fill = np.where(hidden < 0.5, 1 - grey_there.round(), white), "mirror"
+    elif fill == "auto" and not has_holes:
+        return brain, "none"
+    else:
+        fill = "white"
+    shares = {name: getattr(brain, name).astype(np.float32) for name in ("csf", "grey", "white")}
+    shares["csf"][tumour], shares["grey"][tumour], shares["white"][tumour] = 0, 1 - white, white
+    return replace(brain, living=brain.living | tumour, **shares), fill
+
+
+def _mirror(brain: Brain, tumour: Array) -> Array | None:
+    """The reflection, from indices to indices, under which the brain is most like itself, if it is."""
+    grid = brain.grid
+    factors = np.where(grid.extended, np.maximum(np.rint(_PLANE_MM / grid.spacing_mm.round(4)), 1), 1)
+    # A frame of the voxels' own, so that the header's pose cannot matter.
+    own = Grid.centred(grid.shape, grid.spacing_mm.round(4))
+    coarse, head = blocks_grid(own, factors.astype(int)), brain.living | tumour | (brain.csf > 0.5)
+    shades = gaussian(block_means(np.float32(1) * head + brain.living + brain.white, factors), 0.7)
+    voxels = np.argwhere(block_means(head & ~tumour, factors) > 0.5)
+    voxels = voxels[:: 1 + len(voxels) // _PLANE_POINTS]
+    if len(voxels) < 100:
+        return None
+    values, centre = shades[tuple(voxels.T)], coarse.to_world(voxels).mean(axis=0)
+    axes = np.linalg.eigh(np.cov(coarse.to_world(voxels).T))[1].T[3 - grid.extended.sum() :]
+
+    def reflection(terms: Array, axis: int) -> Array:
+        normal = axes[axis] + terms[1:] @ np.delete(axes, axis, 0) / 50
+        normal, matrix = normal / np.linalg.norm(normal), np.eye(4)
+        matrix[:3] -= 2 * np.outer(normal, [*normal, -normal @ centre - terms[0]])
+        return matrix
+
+    def opposite(terms: Array, axis: int) -> Array:
+        places = map_points(coarse.inverse @ reflection(terms, axis) @ coarse.affine, voxels)
+        return map_coordinates(shades, (places * grid.extended).T, order=1)
+
+    def difference(terms: Array, axis: int) -> float:
+        return float(np.square(opposite(terms, axis) - values).mean())
+
+    settings = {"initial_simplex": 5 * np.eye(len(axes) + 1, len(axes), -1), "xatol": 0.1, "fatol": 1.0}
+    found = [
+        (minimize(difference, np.zeros(len(axes)), (axis,), "Nelder-Mead", options=settings), axis)
+        for axis in range(len(axes))
+    ]
+    best, axis = min(found, key=lambda each: each[0].fun)
+    if np.mean(opposite(best.x, axis) < 0.5) > _MOST_ASYMMETRY:
+        return None
+    return (own.inverse @ reflection(best.x, axis) @ own.affine) * np.append(grid.extended, 1)[:, None]

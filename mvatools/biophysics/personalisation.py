@@ -1,0 +1,262 @@
+"""A patient's own growth model, fitted to the outlines of their tumour. A research model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mvatools.biophysics.brain import Brain
+from mvatools.biophysics.fit_estimates import Estimates, estimates
+from mvatools.biophysics.fit_landscape import Landscape, landscape
+from mvatools.biophysics.fit_model import OLDEST, Blocks, Comparison, Outline, logit
+from mvatools.biophysics.fit_search import Search
+from mvatools.biophysics.fit_start import eikonal_guess
+from mvatools.biophysics.growth import OUTLINE_NAMES, checked_thresholds
+from mvatools.biophysics.hidden_tissue import filled
+from mvatools.biophysics.places import subdivided
+from mvatools.core import options
+from mvatools.core.blas import one_blas_thread
+from mvatools.core.errors import InputError, ResultError, check_choice, check_positive, check_range
+from mvatools.core.grid import Array, Grid
+from mvatools.core.image import Image
+from mvatools.core.intensity import bounding_box
+from mvatools.core.labels import BRAIN_TISSUES
+from mvatools.core.layout import Layout
+from mvatools.core.messages import warn
+from mvatools.filters.distances import signed_distance
+from mvatools.filters.regions import Regions
+from mvatools.kernels.separable import resize
+from mvatools.transforms.regrid import mask_on_grid
+
+Scan = tuple[float, Image | None, Image | None]  # the day, the core and the oedema
+
+USUAL_SPEED = 2 * math.sqrt(options.DIFFUSION_MM2_PER_DAY * options.RHO_PER_DAY)
+_COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
+_COARSE_ROUNDS, _FINE_ROUNDS = 12, 3
+_LEAST_DICE, _POOR_DICE, _FARTHEST_POINT_MM = 0.5, 0.75, 15.0
+_LEAST_IN_BRAIN = 0.5
+
+
+@dataclass(frozen=True)
+class Agreement:
+    day: float
+    outline: str  # 'core', or 'whole' for the core and the oedema together
+    dice: float | None
+    sphere_dice: float | None  # of a ball of the outline's volume, at its centre
+    seen_ml: float
+    model_ml: float
+
+
+@dataclass(frozen=True)
+class TumourFit:
+    density: Image  # at the last scan
+    forecast: Image
+    target: Image  # as large as the margin's plan, but where the model's density is highest
+    tissue: Image  # as the model had it, with the tumour's place filled in
+    seen: Image  # the last scan's outlines: 1 oedema, 2 core
+    estimates: Estimates
+    point: list[float] | None
+    point_intervals: list[tuple[float, float]]
+    agreement: list[Agreement]
+    target_ml: float
+    target_shared_with_margin: float
+    forecast_speed_mm_per_day: float
+    fill: options.TissueFill
+    thresholds: tuple[float, float]
+    solver_spacing_mm: float
+    simulations: int
+    landscape: Callable[[], Landscape] = field(repr=False)
+
+
+@one_blas_thread()
+def tumour_fit(
+    tissue: Image,
+    scans: Sequence[Scan],
+    *,
+    tissues: Sequence[int] | None = None,
+    thresholds: Sequence[float] = options.THRESHOLDS,
+    grey_ratio: float = options.GREY_RATIO,
+    fill: options.TissueFill = "auto",
+    forecast_days: float = options.FORECAST_DAYS,
+    speed: float | None = None,
+    margin_mm: float = options.MARGIN_MM,
+) -> TumourFit:
+    """Fit the origin, D and rho to `scans`, each a day and the masks of the core and the oedema.
+
+    A mask that was not drawn is None; an empty core means that there was none. `thresholds` are their
+    densities; one alone is the oedema's, and the cores are then left out. `fill` says what tissue lay under
+    the tumour. One scan tells no speed, so its forecast assumes `speed`, in mm a day.
+    """
+    check_range("--grey-ratio", grey_ratio, 0.01, 1)
+    check_range("--forecast-days", forecast_days, 0)
+    check_range("--margin", margin_mm, 0)
+    check_positive("--speed", speed)
+    check_choice("--fill", fill, options.TissueFill)
+    uses_cores = len(thresholds) != 1
+    levels = checked_thresholds(thresholds if uses_cores else (max(0.8, (1 + thresholds[0]) / 2), *thresholds))
+    scans = sorted(scans, key=lambda scan: scan[0])
+    days = np.array([scan[0] for scan in scans], np.float64)
+    if not len(days) or not np.isfinite(days).all() or (np.diff(days) == 0).any():
+        raise InputError("Give one or more --scan DAY,CORE,OEDEMA, each on a day of its own.")
+    if speed is not None and len(days) > 1:
+        raise InputError("Several scans tell the speed, so leave out --speed.")
+    drawn = [each for at, scan in enumerate(scans) for each in _outlines(at, scan, tissue.grid, levels)]
+    anywhere = np.logical_or.reduce([each.mask for each in drawn])
+    brain = Brain.of(tissue, tissues, Layout.of(Image(anywhere, tissue.grid)), anywhere)
+    drawn = [Outline(each.scan, each.level, brain.window.pack(each.mask, bool)) for each in drawn]
+    last = [each.mask for each in drawn if each.scan == len(days) - 1]
+    outlines = [each for each in drawn if uses_cores or each.level == levels[1]]
+    if len({each.scan for each in outlines}) < len(days):
+        raise InputError("With one threshold, each scan needs its oedema mask.")
+    brain, fill = filled(brain, _checked_extent(brain, brain.window.pack(anywhere, bool)), fill)
+
+    coarse, search, runs = _searched(brain, grey_ratio, outlines, len(days))
+    best, covariance, blocks = search.best, search.covariance(), search.comparison.blocks
+    has_both = len({each.level for each in outlines}) == 2
+    found = estimates(best, covariance, days, levels if has_both else None)
+    rho = found.model_rho or (speed or USUAL_SPEED) / (2 * best.width)
+    if not found.model_rho and not speed:
+        warn(f"One scan tells no speed, so the forecast assumes a usual {USUAL_SPEED:.2f} mm a day (--speed).")
+    ages = [*best.ages.tolist(), float(best.ages.max()) + rho * forecast_days]
+    if ages[-1] > 2 * OLDEST:
+        raise InputError("The forecast is too far ahead for this tumour; lower --forecast-days or --speed.")
+    *densities, forecast = _densities(blocks, brain, best.terms[:3], best.width, ages)
+    agreement = [_agreement(days[each.scan], each, levels, densities[each.scan], brain.grid) for each in outlines]
+    target, shared = _target(brain, next(each for each in last if each.any()), densities[-1], margin_mm)
+
+    grid, voxel_mm = brain.grid, brain.grid.spacing_mm.round(4)
+    point, to_world = grid.to_world(best.terms[:3] / voxel_mm), grid.affine[:3, :3] / voxel_mm
+    reach = 1.96 * np.sqrt(np.diag(to_world @ covariance[:3, :3] @ to_world.T) + (blocks.spacing.max() / 4) ** 2)
+    tissue_labels = np.where(brain.living, 2 + (brain.white >= brain.grey), brain.csf > 0).astype(np.uint8)
+    seen = sum(each.mask * (1 + (each.level == levels[0])) for each in drawn if each.scan == len(days) - 1)
+    result = TumourFit(
+        brain.window.image(densities[-1]),
+        brain.window.image(forecast),
+        brain.window.image(target.astype(np.uint8), labels={1: "target"}),
+        brain.window.image(tissue_labels, labels=dict(enumerate(BRAIN_TISSUES, 1))),
+        brain.window.image(np.minimum(seen, 2).astype(np.uint8), labels=OUTLINE_NAMES),
+        found,
+        point.tolist() if reach.max() < _FARTHEST_POINT_MM else None,
+        list(zip((point - reach).tolist(), (point + reach).tolist())),
+        agreement,
+        float(target.sum() * grid.voxel_ml),
+        shared,
+        2 * best.width * rho,
+        fill,
+        levels,
+        float(blocks.spacing[blocks.extended].max()),
+        runs,
+        lambda: landscape(coarse, best, days, found.model_rho),
+    )
+    dice = max(each.dice or 0 for each in agreement if each.day == days[-1])
+    if dice < _LEAST_DICE:
+        raise ResultError(f"The model matches the last scan with a Dice of only {dice:.2f}. Check the masks.", result)
+    if dice < _POOR_DICE:
+        warn(f"The model matches the last scan with a Dice of only {dice:.2f}, so its parameters mean little.")
+    return result
+
+
+def _outlines(number: int, scan: Scan, grid: Grid, levels: tuple[float, float]) -> list[Outline]:
+    """The core, then the whole tumour: an oedema mask may hold its core or leave it out."""
+    day, *images = scan
+    masks: list[Array | None] = []
+    for image, role in zip(images, ("core", "oedema")):
+        if image is None or not np.nan_to_num(image.data).any():
+            masks.append(image and np.zeros(grid.shape, bool, order="F"))
+        else:
+            masks.append(mask_on_grid(image, grid, f"{role} of day {day:g}"))
+    core, oedema = masks
+    if not any(each is not None and each.any() for each in masks):
+        raise InputError(f"The scan of day {day:g} has no tumour: its masks are empty.")
+    if core is not None and oedema is not None:
+        if oedema.any() and not (oedema & ~core).any():
+            raise InputError(f"On day {day:g} the core holds all of the oedema. The order is DAY,CORE,OEDEMA.")
+        oedema = oedema | core
+    return [Outline(number, level, mask) for level, mask in zip(levels, (core, oedema)) if mask is not None]
+
+
+def _checked_extent(brain: Brain, tumour: Array) -> Array:
+    from scipy.ndimage import binary_dilation
+
+    box = bounding_box(tumour, 1)
+    rim = binary_dilation(tumour[box]) & ~tumour[box]
+    if not rim.any() or (brain.living[box] | (brain.csf[box] > 0.5))[rim].mean() < _LEAST_IN_BRAIN:
+        raise InputError(
+            "Most of the tumour's outline has no brain beside it. The masks must mark the tumour alone, "
+            "and be aligned with the tissue map."
+        )
+    regions = Regions.of(np.ascontiguousarray(tumour[box]))
+    sizes = regions.sizes()[regions.values]
+    if (share := 1 - sizes.max() / sizes.sum()) > 0.1:
+        warn(f"{share:.0%} of the tumour lies apart from its main body, but the model has one origin.")
+    return tumour
+
+
+def _searched(
+    brain: Brain, grey_ratio: float, outlines: list[Outline], scans: int
+) -> tuple[Comparison, Search, int]:
+    """On coarse blocks and then, if the front is narrow, on fine ones."""
+    grid = brain.grid
+
+    def factors_for(size_mm: float) -> Array:
+        return np.maximum(np.rint(size_mm / grid.spacing_mm.round(4) - 1e-3) * grid.extended, 1).astype(int)
+
+    coarse = Comparison(Blocks(brain, grey_ratio, factors_for(_COARSE_MM)), brain.living, outlines)
+    origin, width = eikonal_guess(coarse, brain.living)
+    volumes = np.ones(scans)
+    for each in outlines:
+        volumes[each.scan] = max(np.count_nonzero(each.mask & brain.living), 1) * 1000 * grid.voxel_ml
+    horizon = 8 + (volumes.max() / 4) ** (1 / 3) / width
+    search = Search(coarse, np.r_[origin, math.log(width), np.log(0.8 * volumes)], horizon)
+    search.descend(_COARSE_ROUNDS)
+    runs, best, factors = search.runs, search.best, factors_for(_FINE_MM)
+    if best.width < _FINE_BELOW_WIDTH_MM and (factors < coarse.blocks.factors).any():
+        fine = Comparison(Blocks(brain, grey_ratio, factors), brain.living, outlines)
+        search = Search(fine, best.terms, float(best.ages.max()))
+        search.descend(_FINE_ROUNDS)
+        runs += search.runs
+    return coarse, search, runs
+
+
+def _densities(blocks: Blocks, brain: Brain, origin: Array, width: float, ages: list[float]) -> list[Array]:
+    """The model at these ages, on the brain's voxels."""
+    solver = blocks.solver(origin, width, max(ages), accuracy=1e-9, alone=False)
+    assert solver is not None
+    voxels, found = tuple(map(slice, brain.living.shape)), {}
+    weights = blocks.living.astype(np.float32)
+    shape = np.multiply(weights.shape, blocks.factors).tolist()
+    cover = np.maximum(resize(weights, shape), np.float32(1e-6))
+    for age in sorted(ages):
+        solver.advance_to(age)
+        logits = (resize(logit(solver.density) * weights, shape) / cover)[voxels]
+        reached = subdivided(solver.density > 0, blocks.factors)[voxels]
+        found[age] = (brain.living & reached) / (1 + np.exp(-logits))
+    return [found[age] for age in ages]
+
+
+def _agreement(day: float, outline: Outline, levels: tuple[float, float], density: Array, grid: Grid) -> Agreement:
+    model, voxels = density >= outline.level, np.argwhere(outline.mask) * grid.spacing_mm
+    count, name = len(voxels), "core" if outline.level == levels[0] else "whole"
+    dice = sphere = None
+    if count:
+        dice = 2 * np.count_nonzero(model & outline.mask) / (count + np.count_nonzero(model))
+        size = count * grid.spacing_mm[grid.extended].prod()
+        radius = math.sqrt(size / math.pi) if grid.is_slice else (0.75 * size / math.pi) ** (1 / 3)
+        sphere = float(np.mean(np.linalg.norm(voxels - voxels.mean(axis=0), axis=1) <= radius))
+    volumes = count * grid.voxel_ml, np.count_nonzero(model) * grid.voxel_ml
+    return Agreement(float(day), name, dice, sphere, *volumes)
+
+
+def _target(brain: Brain, core: Array, density: Array, margin_mm: float) -> tuple[Array, float]:
+    """The core and then the densest tissue, as much as a margin holds; and their share in that margin."""
+    distances = signed_distance(core, brain.grid.spacing_mm.round(4))
+    allowed = brain.living | core
+    margin, voxels = allowed & (distances <= margin_mm), np.flatnonzero(allowed)
+    ranks = np.where(core, 2, density).ravel()[voxels]
+    count = np.count_nonzero(margin)
+    kept = ranks >= np.partition(ranks, -count)[-count]
+    order = np.lexsort((distances.ravel()[voxels[kept]], -ranks[kept]))
+    target = np.zeros(core.shape, bool)
+    target.ravel()[voxels[kept][order[:count]]] = True
+    return target, np.count_nonzero(target & margin) / count

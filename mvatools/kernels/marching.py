@@ -1,0 +1,270 @@
+"""Fast marching, of second order: when a front reaches each voxel, in an isotropic or anisotropic medium."""
+
+import math
+
+import numpy as np
+
+from mvatools.core.grid import Array
+from mvatools.core.tensors import components_of, matrices_of
+from mvatools.kernels.jit import B3, D1, F1, F2, F3, I1, L1, f32, inline, kernel, unsigned
+from mvatools.kernels.stencils import Stencils, in_sight, link_matrix
+
+_PAD = 2
+_EXACT_VOXELS, _MOST_EXACT_VOXELS = 6, 24
+_EVEN = 1.2  # the ratio of speeds along a ray, up to which it stays nearly straight
+_STEEPEST = 1.5  # a squared slope, over the greatest that a front can have, which marks a wall or a shock
+
+
+class Marcher:
+    """Solves grad(T)' C grad(T) = 1 in the voxels where `slowness` is above 0.
+
+    C is `tensors` over the slowness squared. `tensors` is in voxel units, (6,) for the whole volume or
+    (N, 6) for those voxels in order: xx, xy, yy, xz, yz, zz.
+    """
+
+    def __init__(self, slowness: Array, tensors: Array) -> None:
+        self._slowness = np.pad(slowness.astype(np.float32, copy=False), _PAD)
+        self._inside = self._slowness > 0
+        self._tensors = np.atleast_2d(tensors).astype(np.float32)
+        diagonal = self._tensors[0, [0, 2, 5]]
+        self._along_axes = tensors.ndim == 1 and np.abs(tensors[[1, 3, 4]]).max() < 1e-3 * diagonal.min()
+        # The row of `_tensors` for each voxel; empty if they share one.
+        self._rows = np.empty(0, np.int32)
+        if self._along_axes:
+            return
+        voxels = np.flatnonzero(self._inside)
+        self._rows = np.zeros(self._inside.size, np.int32)
+        self._rows[voxels] = np.arange(len(voxels))
+        self._tensors = np.require(np.broadcast_to(self._tensors, (len(voxels), 6)), None, ["C", "W"])
+        stencils = Stencils.of(self._tensors)
+        self._weights, self._ends = stencils.weights, stencils.links(self._inside)
+        self._users = link_matrix(self._ends != voxels[:, None], self._ends, self._inside).tocsc()
+
+    def times(self, sources: Array) -> Array:
+        """From points (N, 3), as indices, or from the voxels of a mask. Infinite where it never arrives."""
+        trial, open_slowness = np.full(self._inside.shape, np.inf, np.float32), self._slowness.copy()
+        if sources.dtype == bool:
+            trial[np.pad(sources, _PAD) & self._inside] = 0
+        else:
+            for point in sources.astype(np.float64) + _PAD:
+                self._start_at(point, trial, open_slowness)
+        known = np.full(trial.size, np.inf, np.float32)
+        heap = np.empty(np.count_nonzero(self._inside) + 2, np.int64)
+        places = np.zeros(trial.size, np.int32)
+        shared = open_slowness, trial.reshape(-1), known, heap, places
+        if self._along_axes:
+            _march_axes(1, *shared, self._tensors[0, [0, 2, 5]].astype(np.float64))
+        else:
+            users = (np.asarray(each, np.int32) for each in (self._users.indptr, self._users.indices))
+            _march_links(1, *shared, self._rows, self._tensors, self._weights, self._ends.ravel(), *users)
+        return known.reshape(trial.shape)[(slice(_PAD, -_PAD),) * 3]
+
+    def _start_at(self, point: Array, trial: Array, open_slowness: Array) -> None:
+        """Near a point the front is too curved for differences, so straight rays give the first times.
+
+        Those that cross an even medium are final: their `open_slowness` becomes 0.
+        """
+        voxel = np.ravel_multi_index(tuple(np.rint(point).astype(int)), trial.shape)
+        tensor = matrices_of(self._tensors[self._rows[voxel] if self._rows.size else 0]).astype(np.float64)
+        extended = np.array(trial.shape) > 2 * _PAD + 1
+        longest_step = math.sqrt(np.diag(np.linalg.inv(tensor))[extended].max(initial=0))
+        reach = np.minimum(np.ceil(_EXACT_VOXELS * longest_step * np.diag(tensor) ** 0.5), _MOST_EXACT_VOXELS)
+        arguments = self._slowness, self._inside, self._rows, self._tensors, _EXACT_VOXELS * longest_step
+        _rays(1, *arguments, point, reach.astype(np.int64), trial, open_slowness)
+
+
+def voxel_tensor(affine: Array) -> Array:
+    """The world's unit tensor, in the voxel units of a grid."""
+    inverse = np.linalg.inv(affine[:3, :3])
+    return components_of(inverse @ inverse.T)
+
+
+@inline
+def _length(tensor: F1, x: float, y: float, z: float) -> float:
+    """The time to cover a vector: its norm under the tensor's inverse."""
+    a, b, c, d = np.float64(tensor[0]), np.float64(tensor[1]), np.float64(tensor[2]), np.float64(tensor[3])
+    e, f = np.float64(tensor[4]), np.float64(tensor[5])
+    xx, xy, xz = c * f - e * e, d * e - b * f, b * e - c * d
+    form = xx * x * x + (a * f - d * d) * y * y + (a * c - b * b) * z * z
+    form += 2 * (xy * x * y + xz * x * z + (b * d - a * e) * y * z)
+    return math.sqrt(max(form / (a * xx + b * xy + d * xz), 0.0))
+
+
+@kernel
+def _rays(
+    start: int, stop: int, slowness: F3, inside: B3, rows: I1, tensors: F2, radius: float, point: D1, reach: L1, trial: F3, open_slowness: F3
+) -> None:
+    n0, n1, n2 = inside.shape
+    i0, j0, k0 = round(point[0]), round(point[1]), round(point[2])
+    central = tensors[rows[(i0 * n1 + j0) * n2 + k0] if len(rows) else 0]
+    for i in range(max(i0 - reach[0], 0), min(i0 + reach[0] + 1, n0)):
+        for j in range(max(j0 - reach[1], 0), min(j0 + reach[1] + 1, n1)):
+            for k in range(max(k0 - reach[2], 0), min(k0 + reach[2] + 1, n2)):
+                x, y, z = i - point[0], j - point[1], k - point[2]
+                if not inside[i, j, k] or _length(central, x, y, z) > radius + 1e-3:
+                    continue
+                if not in_sight(inside, i0, j0, k0, i - i0, j - j0, k - k0):
+                    continue
+                least, most = np.inf, 0.0
+                samples, total, count = 2 * int(max(abs(x), abs(y), abs(z), 1)), 0.0, 0
+                for sample in range(samples + 1):
+                    back = sample / samples
+                    a, b, c = round(i - back * x), round(j - back * y), round(k - back * z)
+                    if inside[a, b, c]:
+                        weight = 2 if 0 < sample < samples else 1
+                        tensor = tensors[rows[(a * n1 + b) * n2 + c] if len(rows) else 0]
+                        time = slowness[a, b, c] * _length(tensor, x, y, z)
+                        total, count = total + weight * time, count + weight
+                        least, most = min(least, time), max(most, time)
+                trial[i, j, k] = min(trial[i, j, k], total / count)
+                if most <= _EVEN * least:
+                    open_slowness[i, j, k] = 0
+
+
+@inline
+def _lower(heap: L1, places: I1, size: int, bits: I1, voxel: int) -> int:
+    """Add a voxel to the heap, or move it up. An entry is its time's bits and its index; 1 is the top."""
+    entry, at = (np.int64(bits[unsigned(voxel)]) << 32) | voxel, np.int64(places[unsigned(voxel)])
+    if at == 0:
+        size += 1
+        at = size
+    while at > 1 and heap[unsigned(at >> 1)] > entry:
+        heap[unsigned(at)] = above = heap[unsigned(at >> 1)]
+        places[unsigned(above & 0xFFFFFFFF)] = at
+        at >>= 1
+    heap[unsigned(at)], places[unsigned(voxel)] = entry, at
+    return size
+
+
+@inline
+def _pop(heap: L1, places: I1, size: int) -> int:
+    """Remove the earliest voxel from a heap of `size`, and return it."""
+    voxel, last, at = heap[1] & 0xFFFFFFFF, heap[unsigned(size)], 1
+    while 2 * at < size:
+        child = 2 * at + (heap[unsigned(2 * at + 1)] < heap[unsigned(2 * at)])
+        below = heap[unsigned(child)]
+        if below >= last:
+            break
+        heap[unsigned(at)], places[unsigned(below & 0xFFFFFFFF)] = below, at
+        at = child
+    heap[unsigned(at)], places[unsigned(last & 0xFFFFFFFF)] = last, at
+    return voxel
+
+
+@inline
+def _fill(heap: L1, places: I1, trial: F1) -> int:
+    size, bits = 0, trial.view(np.int32)
+    for voxel in range(len(trial)):
+        if trial[voxel] < np.inf:
+            size = _lower(heap, places, size, bits, voxel)
+    return size
+
+
+@inline
+def _upwind(known: F1, voxel: int, one: int, two: int, weight: float, cost: float) -> tuple[float, float]:
+    """The term weight * (T - time)^2 that the earlier of two opposite neighbours adds."""
+    near = one if known[unsigned(one)] <= known[unsigned(two)] else two
+    time, beyond = np.float64(known[unsigned(near)]), 2 * near - voxel
+    if 0 <= beyond < len(known):
+        rise = time - known[unsigned(beyond)]
+        if rise > 0 and weight * rise * rise < _STEEPEST * cost:
+            return time + rise / 3, 2.25 * weight
+    return time, weight
+
+
+@inline
+def _root(times: D1, weights: D1, count: int, cost: float) -> float:
+    """The T at which the terms whose times are before it add up to `cost`."""
+    first = np.inf
+    for term in range(count):
+        first = min(first, times[term])
+    limit = np.inf
+    for term in range(count):
+        limit = min(limit, times[term] - first + math.sqrt(cost / weights[term]))
+    for _ in range(count):
+        a = b = latest = 0.0
+        c = -cost
+        for term in range(count):
+            lag = times[term] - first
+            if lag < limit:
+                a, b, c = a + weights[term], b + weights[term] * lag, c + weights[term] * lag * lag
+                latest = max(latest, lag)
+        limit = (b + math.sqrt(max(b * b - a * c, 0.0))) / a
+        if limit >= latest:
+            break
+    return first + limit
+
+
+@kernel
+def _march_axes(
+    start: int, stop: int, volume: F3, trial: F1, known: F1, heap: L1, places: I1, per_axis: D1
+) -> None:
+    slowness, bits = volume.reshape(-1), trial.view(np.int32)
+    strides = (volume.shape[1] * volume.shape[2], volume.shape[2], 1)
+    times, weights = np.empty(3), np.empty(3)
+    size = _fill(heap, places, trial)
+    while size:
+        done = _pop(heap, places, size)
+        size -= 1
+        known[unsigned(done)] = now = trial[unsigned(done)]
+        for side in range(6):
+            voxel = done + (1 - 2 * (side & 1)) * strides[side >> 1]
+            cost = np.float64(slowness[unsigned(voxel)]) ** 2
+            if cost == 0 or known[unsigned(voxel)] < np.inf:
+                continue
+            count = 0
+            for axis in range(3):
+                step = strides[axis]
+                times[count], weights[count] = _upwind(
+                    known, voxel, voxel - step, voxel + step, per_axis[axis], cost
+                )
+                count += times[count] < np.inf
+            time = max(f32(_root(times, weights, count, cost)), now)
+            if time < trial[unsigned(voxel)]:
+                trial[unsigned(voxel)] = time
+                size = _lower(heap, places, size, bits, voxel)
+
+
+@kernel
+def _march_links(
+    start: int,
+    stop: int,
+    volume: F3,
+    trial: F1,
+    known: F1,
+    heap: L1,
+    places: I1,
+    rows: I1,
+    tensors: F2,
+    per_link: F2,
+    ends: I1,
+    first_user: I1,
+    users: I1,
+) -> None:
+    """Walls cut some links of a stencil, so a plain step across each face is tried as well."""
+    slowness, bits = volume.reshape(-1), trial.view(np.int32)
+    strides = (volume.shape[1] * volume.shape[2], volume.shape[2], 1)
+    times, weights = np.empty(6), np.empty(6)
+    size = _fill(heap, places, trial)
+    while size:
+        done = _pop(heap, places, size)
+        size -= 1
+        known[done] = now = trial[done]
+        for side in range(-6, first_user[done + 1] - first_user[done]):
+            axis = (side + 6) >> 1
+            voxel = done + (1 - 2 * (side & 1)) * strides[axis] if side < 0 else users[first_user[done] + side]
+            cost, row = np.float64(slowness[voxel]) ** 2, rows[voxel]
+            if cost == 0 or known[voxel] < np.inf:
+                continue
+            if side < 0:
+                time = f32(now + slowness[voxel] * _length(tensors[row], axis == 0, axis == 1, axis == 2))
+            else:
+                count = 0
+                for term in range(6):
+                    one, two = ends[12 * row + 2 * term], ends[12 * row + 2 * term + 1]
+                    times[count], weights[count] = _upwind(known, voxel, one, two, per_link[row, term], cost)
+                    count += times[count] < np.inf
+                time = max(f32(_root(times, weights, count, cost)), now)
+            if time < trial[voxel]:
+                trial[voxel] = time
+                size = _lower(heap, places, size, bits, voxel)
