@@ -81,7 +81,9 @@ def eikonal(
     if isinstance(speed, Image):
         slowness = _slowness(speed, window, inside)
         inside = slowness > 0
-    check_memory(_BYTES_PER_VOXEL * inside.size + (fibres is not None) * _BYTES_PER_FIBRE * inside.sum(), "This")
+    check_memory(
+        _BYTES_PER_VOXEL * inside.size + (fibres is not None) * _BYTES_PER_FIBRE * inside.sum(), "This"
+    )
     if start is not None:
         sources = window.pack(mask_on_grid(start, mask.grid, "start"), bool) & inside
         if not sources.any():
@@ -165,7 +167,10 @@ def _fitted(
         across = round(float(minimize_scalar(misfit, bounds=(LEAST_RATIO, 1), options={"xatol": 3e-3}).x), 3)
         times = march(across)
     design, (onset, pace) = line(times)
-    if np.ptp(design[:, 1]) < 1e-3 * design[:, 1].max() or not pace > 1e-9 * np.ptp(measured) / times[np.isfinite(times)].max():
+    if (
+        np.ptp(design[:, 1]) < 1e-3 * design[:, 1].max()
+        or not pace > 1e-9 * np.ptp(measured) / times[np.isfinite(times)].max()
+    ):
         raise ResultError("The measured times do not rise with the distance from the start. Check --point.")
     predicted = design @ [onset, pace]
     if fit_ratio:  # the speed's interval must allow for the ratio's

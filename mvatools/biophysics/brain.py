@@ -71,7 +71,9 @@ def seed(origin: Array, living: Array, spacing_mm: Array) -> Array:
     box, profiles = [], []
     for centre, width, size in zip(origin, SEED_SD_MM / spacing_mm, living.shape):
         reach = 3.9 * width + 0.5
-        box.append(slice(max(math.ceil(centre - reach), 0), min(max(math.floor(centre + reach) + 1, 0), size)))
+        box.append(
+            slice(max(math.ceil(centre - reach), 0), min(max(math.floor(centre + reach) + 1, 0), size))
+        )
         edges = (np.arange(box[-1].start, box[-1].stop + 1) - 0.5 - centre) / (width * math.sqrt(2))
         profiles.append(np.diff(erf(edges)) * width * math.sqrt(math.pi / 2) if size > 1 else np.ones(1))
     tissue = np.ascontiguousarray(living[tuple(box)])

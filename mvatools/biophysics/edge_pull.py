@@ -34,7 +34,10 @@ class EdgePull:
         voxels, places, normals, areas, self._pairs = _faces(body, labels)
         world, self._normals = body.grid.to_world(places), normals @ body.frame.T
         indices = image.grid.to_index(world) * image.grid.extended
-        if not len(world) or (np.abs(indices + 0.5 - (half := np.divide(values.shape, 2))) <= half).all(1).mean() < 0.1:
+        if (
+            not len(world)
+            or (np.abs(indices + 0.5 - (half := np.divide(values.shape, 2))) <= half).all(1).mean() < 0.1
+        ):
             raise InputError("--image barely overlaps the body's boundaries. Register the two first.")
         self._places, self._probes = world, body.probes(voxels, places, normals)
         self._shifts = [body.probes(voxels, places, np.tile(axis, (len(voxels), 1))) for axis in body.frame]
@@ -64,7 +67,9 @@ class EdgePull:
         grid = self._image_grid
         starts, directions = grid.to_index(self._places + shifts), self._normals @ grid.inverse[:3, :3].T
         lines = ((starts + offset * directions) * grid.extended for offset in self._offsets)
-        profiles = np.stack([map_coordinates(self._values, each.T, order=1, mode="nearest") for each in lines], 1)
+        profiles = np.stack(
+            [map_coordinates(self._values, each.T, order=1, mode="nearest") for each in lines], 1
+        )
         return np.gradient(profiles, axis=1)
 
     def _gaps(self, shifts: Array) -> Array:
@@ -74,10 +79,15 @@ class EdgePull:
         peaks = (middle >= before) & (middle > after) & (middle > _WEAKEST_EDGE)
         nearness = 1 - 0.7 * np.abs(self._offsets[1:-1]) / self._offsets[-1]
         best = (peaks * np.minimum(middle, 1) * nearness).argmax(axis=1)
-        left, top, right, found = (each[np.arange(len(best)), best] for each in (before, middle, after, peaks))
+        left, top, right, found = (
+            each[np.arange(len(best)), best] for each in (before, middle, after, peaks)
+        )
         vertex = (right - left) / np.maximum(2 * (2 * top - left - right), 1e-9)
         gaps = np.where(found, self._offsets[1 + best] + self._step * vertex, 0)
-        self.found_share, self.distance_mm = float(found.mean()), float(np.abs(gaps).sum() / max(found.sum(), 1))
+        self.found_share, self.distance_mm = (
+            float(found.mean()),
+            float(np.abs(gaps).sum() / max(found.sum(), 1)),
+        )
         return gaps
 
 
@@ -101,6 +111,8 @@ def _faces(body: Body, labels: Array) -> list[Array]:
             normals = (normals + 1e-3 * step) @ inverse
             normals /= np.linalg.norm(normals, axis=1, keepdims=True)
             areas = body.brick.volume * np.maximum(normals @ (step @ inverse), 0)
-            pairs = np.searchsorted(numbers, number) * len(numbers) + np.searchsorted(numbers, others[tuple(voxels.T)])
+            pairs = np.searchsorted(numbers, number) * len(numbers) + np.searchsorted(
+                numbers, others[tuple(voxels.T)]
+            )
             parts.append((voxels, voxels + step / 2, normals, areas, pairs))
     return [np.concatenate(each) for each in zip(*parts)]

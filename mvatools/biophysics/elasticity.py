@@ -98,9 +98,14 @@ def elastic(
     present = [number for number in np.unique(values[values != 0]).tolist() if number]
     if not 0 < len(present) <= _MOST_LABELS:
         raise InputError(f"The tissue image has {len(present)} non-zero values; give a mask or a label map.")
-    shifts = {label_number(each, tissue, present, "--move"): _vector(by, "--move") for each, by in (move or {}).items()}
+    shifts = {
+        label_number(each, tissue, present, "--move"): _vector(by, "--move")
+        for each, by in (move or {}).items()
+    }
     still = [label_number(each, tissue, present, "--fixed") for each in fixed if each != "surface"]
-    cavities = {label_number(each, tissue, present, "--pressure"): kpa for each, kpa in (pressure or {}).items()}
+    cavities = {
+        label_number(each, tissue, present, "--pressure"): kpa for each, kpa in (pressure or {}).items()
+    }
     roles = [*shifts, *set(still), *cavities]
     if len(set(roles)) < len(roles) or not np.isfinite([*cavities.values()]).all():
         raise InputError("A label can be fixed, moved or under a finite pressure, but only one of these.")
@@ -146,7 +151,9 @@ def elastic(
     ties = None if points is None else _Ties(body, *points, shear)
     edges = None if image is None else EdgePull(body, labels, young, image, reach_mm, pull)
     springs = [each.springs for each in (ties, edges) if each]
-    solver = Equilibrium(body, shear, bulk, body.freedoms() & ~held[:, None], sum(springs) if springs else None)
+    solver = Equilibrium(
+        body, shear, bulk, body.freedoms() & ~held[:, None], sum(springs) if springs else None
+    )
     if ties:
         moves = ties.settle(solver, load, moves)
     elif not edges:
@@ -159,7 +166,9 @@ def elastic(
         deformation.shifts[:, labels == number], deformation.known[labels == number] = shift[:, None], True
     fault = deformation.fault("Check the units (kPa, mm, m/s^2), and what holds the body.")
     if not solver.converged:
-        fault = "The solver did not converge. Bring the moduli closer together, or use --fixed for rigid parts."
+        fault = (
+            "The solver did not converge. Bring the moduli closer together, or use --fixed for rigid parts."
+        )
     if edges and edges.found_share < 0.1:
         fault = "Hardly any boundary found an edge. Register the image first, or raise --reach."
     forward = deformation.forward(tissue.grid)
@@ -243,7 +252,9 @@ def _opened(opening: Image, source: Grid, body: Body, surface: Array) -> Array:
     return nodes
 
 
-def _weight(body: Body, density: Array, gravity: Array, drained_mm: float | None, held: Array | None) -> Array:
+def _weight(
+    body: Body, density: Array, gravity: Array, drained_mm: float | None, held: Array | None
+) -> Array:
     if held is not None:
         supported = body.supported(held)
         if supported.mean() < 0.5:
@@ -285,7 +296,9 @@ class _Ties:
         directions = np.tile(np.eye(3), (len(places), 1))
         self._probes = body.probes(voxels[nearest].repeat(3, 0), places.repeat(3, 0), directions)
         self._wanted = ((targets - before.ras) @ body.frame * body.grid.extended).ravel()
-        self._strengths = _POINT_STIFFNESS * 8 * np.diag(body.brick.distortion).max() * shear[nearest].repeat(3)
+        self._strengths = (
+            _POINT_STIFFNESS * 8 * np.diag(body.brick.distortion).max() * shear[nearest].repeat(3)
+        )
         self.springs: Any = self._probes.T @ sparse.diags_array(self._strengths) @ self._probes
         self.load = np.zeros((body.node_count, 3))
 
@@ -301,4 +314,6 @@ class _Ties:
         return moves
 
     def error_mm(self, moves: Array) -> float:
-        return float(np.linalg.norm((self._wanted - self._probes @ moves.ravel()).reshape(-1, 3), axis=1).max())
+        return float(
+            np.linalg.norm((self._wanted - self._probes @ moves.ravel()).reshape(-1, 3), axis=1).max()
+        )

@@ -43,7 +43,9 @@ class Brick:
             slopes = (2 * CORNERS - 1) * factors.prod(axis=1, keepdims=True) / factors @ np.linalg.inv(axes)
             gradients = np.einsum("ci,nj->ncij", np.eye(3), slopes).reshape(24, 3, 3)
             divergence = np.trace(gradients, axis1=1, axis2=2)
-            strains = (gradients + gradients.transpose(0, 2, 1)) / 2 - divergence[:, None, None] * np.eye(3) / 3
+            strains = (gradients + gradients.transpose(0, 2, 1)) / 2 - divergence[:, None, None] * np.eye(
+                3
+            ) / 3
             distortion += volume / 4 * np.einsum("aij,bij->ab", strains, strains)
             swelling += volume / 8 * divergence
         return cls(axes, volume, distortion, swelling)
@@ -68,7 +70,9 @@ def smoothed_steps(void: Array) -> Array:
         return correlate(mask.astype(np.float32), [box_taps(voxels)] * 3) > 1e-4
 
     values, one, sides = void.astype(np.float32), np.ones(1), np.array([0.5, 0, 0.5])
-    walls = sum(correlate(values, [sides if at == axis else one for at in range(3)]) < 0.9 for axis in range(3))
+    walls = sum(
+        correlate(values, [sides if at == axis else one for at in range(3)]) < 0.9 for axis in range(3)
+    )
     blurred = correlate(values, [np.array([0.25, 0.5, 0.25])] * 3)
     stepped = near(void & (walls >= 2), 1) & near(blurred > 0.95, 2) & near(blurred < 0.05, 2)
     return np.where(stepped, (2 * blurred - 0.5).clip(0, 1), values)
@@ -98,7 +102,9 @@ class Bricks:
 
     def diagonal(self, shear: Array, bulk: Array) -> Array:
         brick = self.brick
-        return self.spread(shear, np.diag(brick.distortion)) + self.spread(bulk / brick.volume, brick.swelling**2)
+        return self.spread(shear, np.diag(brick.distortion)) + self.spread(
+            bulk / brick.volume, brick.swelling**2
+        )
 
     def forces(self, shear: Array, bulk: Array, displacement: Array) -> Array:
         """The stiffness matrix times a displacement. Alternate planes share no node, so they run at once."""

@@ -45,7 +45,9 @@ def face_conductances(diffusion: Array, spacing_mm: Array) -> Array:
     faces = np.zeros((3, *diffusion.shape), np.float32)
     for axis in range(3):
         along = np.moveaxis(diffusion, axis, 0)
-        np.moveaxis(faces[axis], axis, 0)[:-1] = _in_series(along[:-1], along[1:]) / f32(spacing_mm[axis] ** 2)
+        np.moveaxis(faces[axis], axis, 0)[:-1] = _in_series(along[:-1], along[1:]) / f32(
+            spacing_mm[axis] ** 2
+        )
     return faces
 
 

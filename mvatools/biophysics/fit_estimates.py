@@ -62,14 +62,18 @@ def estimates(best: Trial, covariance: Array, days: Array, levels: tuple[float, 
         if has_width:
             found["diffusion"], found["rho"] = (best.width**2 * rho, 2 * width + rate), (rho, rate)
             found["age_days"] = float(best.ages[-1]) / rho, age - rate
-    spreads = {name: math.exp(min(1.96 * math.sqrt(max(on @ errors @ on, 0)), 20)) for name, (_, on) in found.items()}
+    spreads = {
+        name: math.exp(min(1.96 * math.sqrt(max(on @ errors @ on, 0)), 20)) for name, (_, on) in found.items()
+    }
     intervals = {name: (value / spreads[name], value * spreads[name]) for name, (value, _) in found.items()}
     values = {name: value for name, (value, _) in found.items() if spreads[name] ** 2 <= _WIDEST}
     if vague := [name for name in found if name not in values]:
         warn(f"The outlines leave {', '.join(vague)} too uncertain to report; see the intervals.")
     others = None
     if levels and "width_mm" in values:
-        low, high = best.width * np.diff(logit(np.array(levels))) / np.diff(logit(_PLAUSIBLE_THRESHOLDS))[:, 0]
+        low, high = (
+            best.width * np.diff(logit(np.array(levels))) / np.diff(logit(_PLAUSIBLE_THRESHOLDS))[:, 0]
+        )
         others = min(float(low), best.width), max(float(high), best.width)
     names = "diffusion rho diffusion_times_rho front_speed_mm_per_day width_mm rho_times_age age_days".split()
     return Estimates(

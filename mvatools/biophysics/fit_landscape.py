@@ -35,8 +35,13 @@ def landscape(comparison: Comparison, best: Trial, days: Array, rho: float | Non
         horizon, masses = _SPAN * float(best.ages[-1]), [mass for mass, _ in wanted]
         pairs = comparison.blocks.brackets(best.terms[:3], width, horizon, masses, comparison.box)
         for (mass, scan), pair in zip(wanted, pairs):
-            state, own = between(*pair, mass), [at for at, each in enumerate(comparison.outlines) if each.scan == scan]
-            curves[scan].append((state.age, sum(np.square(comparison.residual(at, state)).sum() for at in own)))
+            state, own = (
+                between(*pair, mass),
+                [at for at, each in enumerate(comparison.outlines) if each.scan == scan],
+            )
+            curves[scan].append(
+                (state.age, sum(np.square(comparison.residual(at, state)).sum() for at in own))
+            )
         if not all(curves):
             return np.full(_ROWS, np.inf)
         tables = [np.array(each).T for each in curves]
@@ -47,7 +52,9 @@ def landscape(comparison: Comparison, best: Trial, days: Array, rho: float | Non
         if rho is None:
             return cost(0, heights)
         lasts, rates = np.linspace(*tables[-1][0, [0, -1]], 200), heights[:, None] / (2 * width)
-        return np.min(sum(cost(scan, lasts - rates * (days[-1] - day)) for scan, day in enumerate(days)), axis=1)
+        return np.min(
+            sum(cost(scan, lasts - rates * (days[-1] - day)) for scan, day in enumerate(days)), axis=1
+        )
 
     misfit = np.stack(map_threads(column, widths.tolist()), 1)
     name = "rho x age" if rho is None else "speed, mm a day"

@@ -90,7 +90,9 @@ class Blocks:
             self._media = {width: medium}
         return medium
 
-    def solver(self, origin: Array, width: float, horizon: float, *, accuracy: float = _ACCURACY, alone: bool = True) -> Solver | None:
+    def solver(
+        self, origin: Array, width: float, horizon: float, *, accuracy: float = _ACCURACY, alone: bool = True
+    ) -> Solver | None:
         first = seed(self.to_index(origin), self.living, self.spacing)
         if not first.any():
             return None
@@ -106,7 +108,9 @@ class Blocks:
         step = solver.longest_step * math.ceil(_AGE_STEP / solver.longest_step)
 
         def now() -> tuple[float, float, Array]:
-            mass = volume * float(np.einsum("ijk,ijk->i", solver.density, self.capacity).sum(dtype=np.float64))
+            mass = volume * float(
+                np.einsum("ijk,ijk->i", solver.density, self.capacity).sum(dtype=np.float64)
+            )
             return solver.days, math.log(max(mass, 1e-30)), solver.density[box].copy()
 
         before = after = now()
@@ -190,9 +194,15 @@ def _shares(
                     continue
                 a, b, c = max(i - 1, 0), max(j - 1, 0), max(k - 1, 0)
                 x, y, z = min(i + 1, n0 - 1), min(j + 1, n1 - 1), min(k + 1, n2 - 1)
-                di = _slope(own, logits[a, j, k], logits[x, j, k], capacity[a, j, k] > 0, capacity[x, j, k] > 0)
-                dj = _slope(own, logits[i, b, k], logits[i, y, k], capacity[i, b, k] > 0, capacity[i, y, k] > 0)
-                dk = _slope(own, logits[i, j, c], logits[i, j, z], capacity[i, j, c] > 0, capacity[i, j, z] > 0)
+                di = _slope(
+                    own, logits[a, j, k], logits[x, j, k], capacity[a, j, k] > 0, capacity[x, j, k] > 0
+                )
+                dj = _slope(
+                    own, logits[i, b, k], logits[i, y, k], capacity[i, b, k] > 0, capacity[i, y, k] > 0
+                )
+                dk = _slope(
+                    own, logits[i, j, c], logits[i, j, z], capacity[i, j, c] > 0, capacity[i, j, z] > 0
+                )
                 per_mm = math.sqrt((di / spacing[0]) ** 2 + (dj / spacing[1]) ** 2 + (dk / spacing[2]) ** 2)
                 depth = (own - cut + outward * per_mm) / (0.8 * math.sqrt(di * di + dj * dj + dk * dk) + 1e-4)
                 depth = min(max(depth, -1.0), 1.0)

@@ -57,7 +57,9 @@ class Search:
         order, comparison = np.argsort(terms[MASSES]), self.comparison
         arguments = terms[:3], math.exp(terms[WIDTH]), self._horizon, terms[MASSES][order].tolist()
         found = list(comparison.blocks.brackets(*arguments, comparison.box))
-        return self._scored(terms, [found[at] for at in np.argsort(order)]) if len(found) == len(order) else None
+        return (
+            self._scored(terms, [found[at] for at in np.argsort(order)]) if len(found) == len(order) else None
+        )
 
     def _scored(self, terms: Array, brackets: list[tuple[State, State]]) -> Trial:
         states = [between(*pair, mass) for pair, mass in zip(brackets, terms[MASSES])]
@@ -126,7 +128,9 @@ class Search:
         sizes = _PATCH_MM / comparison.blocks.spacing / [each.step for each in comparison.kept]
         cells = (np.indices(shape).reshape(3, -1) / sizes[:, None]).astype(int)
         patches = np.broadcast_to(np.ravel_multi_index(cells, cells.max(axis=1) + 1), self._used.shape)
-        scores = np.array([np.bincount(patches[self._used], each * best.residuals[self._used]) for each in self._rows])
+        scores = np.array(
+            [np.bincount(patches[self._used], each * best.residuals[self._used]) for each in self._rows]
+        )
         count = max(np.count_nonzero(scores.any(axis=0)), len(scores) + 1)
         pulls = [scores * math.sqrt(count / (count - len(scores)))]
         for at, outline in enumerate(comparison.outlines):

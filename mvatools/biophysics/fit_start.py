@@ -38,12 +38,16 @@ def eikonal_guess(comparison: Comparison, living: Array) -> tuple[Array, float]:
     for _, inside in drawn:
         rim = np.argwhere(_rim(inside, tissue))
         sources = rim[np.linspace(0, len(rim) - 1, max(_SOURCES // len(drawn), 12)).astype(int)]
-        times = np.array(map_threads(lambda each: marcher.times(each[None])[candidates], sources)).clip(0, 1e3)
+        times = np.array(map_threads(lambda each: marcher.times(each[None])[candidates], sources)).clip(
+            0, 1e3
+        )
         distances.append(np.median(times, axis=0))
         spreads = spreads + np.abs(times - distances[-1]).mean(axis=0) + 0.05 * distances[-1]
     best = int(np.argmin(spreads))
     origin = blocks.to_place(np.argwhere(candidates)[best] + [part.start for part in box])
-    return origin, _width([each for each, _ in drawn], [each[best] for each in distances], comparison.outlines)
+    return origin, _width(
+        [each for each, _ in drawn], [each[best] for each in distances], comparison.outlines
+    )
 
 
 def _rim(inside: Array, tissue: Array) -> Array:

@@ -55,7 +55,7 @@ class TumourResult:
 
         `swelling` is the share of its volume that free tissue would gain at a density of 1.
         """
-        check_range("--swelling", swelling, 0, 2)
+        check_range("--swelling", swelling, 0, options.MOST_SWELLING)
         return self._push(swelling)
 
 

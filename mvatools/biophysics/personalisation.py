@@ -10,6 +10,7 @@ from mvatools.biophysics.brain import Brain
 from mvatools.biophysics.fit_estimates import Estimates, estimates
 from mvatools.biophysics.fit_landscape import Landscape, landscape
 from mvatools.biophysics.fit_model import OLDEST, Blocks, Comparison, Outline, logit
+from mvatools.biophysics.fit_outlines import Scan, checked_extent, outlines_of
 from mvatools.biophysics.fit_search import Search
 from mvatools.biophysics.fit_start import eikonal_guess
 from mvatools.biophysics.growth import OUTLINE_NAMES, checked_thresholds
@@ -20,22 +21,16 @@ from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_positive, check_range
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.core.intensity import bounding_box
 from mvatools.core.labels import BRAIN_TISSUES
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.filters.distances import signed_distance
-from mvatools.filters.regions import Regions
 from mvatools.kernels.separable import resize
-from mvatools.transforms.regrid import mask_on_grid
-
-Scan = tuple[float, Image | None, Image | None]  # the day, the core and the oedema
 
 USUAL_SPEED = 2 * math.sqrt(options.DIFFUSION_MM2_PER_DAY * options.RHO_PER_DAY)
 _COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
 _COARSE_ROUNDS, _FINE_ROUNDS = 12, 3
 _LEAST_DICE, _POOR_DICE, _FARTHEST_POINT_MM = 0.5, 0.75, 15.0
-_LEAST_IN_BRAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -94,14 +89,16 @@ def tumour_fit(
     check_positive("--speed", speed)
     check_choice("--fill", fill, options.TissueFill)
     uses_cores = len(thresholds) != 1
-    levels = checked_thresholds(thresholds if uses_cores else (max(0.8, (1 + thresholds[0]) / 2), *thresholds))
+    levels = checked_thresholds(
+        thresholds if uses_cores else (max(0.8, (1 + thresholds[0]) / 2), *thresholds)
+    )
     scans = sorted(scans, key=lambda scan: scan[0])
     days = np.array([scan[0] for scan in scans], np.float64)
     if not len(days) or not np.isfinite(days).all() or (np.diff(days) == 0).any():
         raise InputError("Give one or more --scan DAY,CORE,OEDEMA, each on a day of its own.")
     if speed is not None and len(days) > 1:
         raise InputError("Several scans tell the speed, so leave out --speed.")
-    drawn = [each for at, scan in enumerate(scans) for each in _outlines(at, scan, tissue.grid, levels)]
+    drawn = [each for at, scan in enumerate(scans) for each in outlines_of(at, scan, tissue.grid, levels)]
     anywhere = np.logical_or.reduce([each.mask for each in drawn])
     brain = Brain.of(tissue, tissues, Layout.of(Image(anywhere, tissue.grid)), anywhere)
     drawn = [Outline(each.scan, each.level, brain.window.pack(each.mask, bool)) for each in drawn]
@@ -109,7 +106,7 @@ def tumour_fit(
     outlines = [each for each in drawn if uses_cores or each.level == levels[1]]
     if len({each.scan for each in outlines}) < len(days):
         raise InputError("With one threshold, each scan needs its oedema mask.")
-    brain, fill = filled(brain, _checked_extent(brain, brain.window.pack(anywhere, bool)), fill)
+    brain, fill = filled(brain, checked_extent(brain, brain.window.pack(anywhere, bool)), fill)
 
     coarse, search, runs = _searched(brain, grey_ratio, outlines, len(days))
     best, covariance, blocks = search.best, search.covariance(), search.comparison.blocks
@@ -117,17 +114,23 @@ def tumour_fit(
     found = estimates(best, covariance, days, levels if has_both else None)
     rho = found.model_rho or (speed or USUAL_SPEED) / (2 * best.width)
     if not found.model_rho and not speed:
-        warn(f"One scan tells no speed, so the forecast assumes a usual {USUAL_SPEED:.2f} mm a day (--speed).")
+        warn(
+            f"One scan tells no speed, so the forecast assumes a usual {USUAL_SPEED:.2f} mm a day (--speed)."
+        )
     ages = [*best.ages.tolist(), float(best.ages.max()) + rho * forecast_days]
     if ages[-1] > 2 * OLDEST:
         raise InputError("The forecast is too far ahead for this tumour; lower --forecast-days or --speed.")
     *densities, forecast = _densities(blocks, brain, best.terms[:3], best.width, ages)
-    agreement = [_agreement(days[each.scan], each, levels, densities[each.scan], brain.grid) for each in outlines]
+    agreement = [
+        _agreement(days[each.scan], each, levels, densities[each.scan], brain.grid) for each in outlines
+    ]
     target, shared = _target(brain, next(each for each in last if each.any()), densities[-1], margin_mm)
 
     grid, voxel_mm = brain.grid, brain.grid.spacing_mm.round(4)
     point, to_world = grid.to_world(best.terms[:3] / voxel_mm), grid.affine[:3, :3] / voxel_mm
-    reach = 1.96 * np.sqrt(np.diag(to_world @ covariance[:3, :3] @ to_world.T) + (blocks.spacing.max() / 4) ** 2)
+    reach = 1.96 * np.sqrt(
+        np.diag(to_world @ covariance[:3, :3] @ to_world.T) + (blocks.spacing.max() / 4) ** 2
+    )
     tissue_labels = np.where(brain.living, 2 + (brain.white >= brain.grey), brain.csf > 0).astype(np.uint8)
     seen = sum(each.mask * (1 + (each.level == levels[0])) for each in drawn if each.scan == len(days) - 1)
     result = TumourFit(
@@ -151,46 +154,14 @@ def tumour_fit(
     )
     dice = max(each.dice or 0 for each in agreement if each.day == days[-1])
     if dice < _LEAST_DICE:
-        raise ResultError(f"The model matches the last scan with a Dice of only {dice:.2f}. Check the masks.", result)
-    if dice < _POOR_DICE:
-        warn(f"The model matches the last scan with a Dice of only {dice:.2f}, so its parameters mean little.")
-    return result
-
-
-def _outlines(number: int, scan: Scan, grid: Grid, levels: tuple[float, float]) -> list[Outline]:
-    """The core, then the whole tumour: an oedema mask may hold its core or leave it out."""
-    day, *images = scan
-    masks: list[Array | None] = []
-    for image, role in zip(images, ("core", "oedema")):
-        if image is None or not np.nan_to_num(image.data).any():
-            masks.append(image and np.zeros(grid.shape, bool, order="F"))
-        else:
-            masks.append(mask_on_grid(image, grid, f"{role} of day {day:g}"))
-    core, oedema = masks
-    if not any(each is not None and each.any() for each in masks):
-        raise InputError(f"The scan of day {day:g} has no tumour: its masks are empty.")
-    if core is not None and oedema is not None:
-        if oedema.any() and not (oedema & ~core).any():
-            raise InputError(f"On day {day:g} the core holds all of the oedema. The order is DAY,CORE,OEDEMA.")
-        oedema = oedema | core
-    return [Outline(number, level, mask) for level, mask in zip(levels, (core, oedema)) if mask is not None]
-
-
-def _checked_extent(brain: Brain, tumour: Array) -> Array:
-    from scipy.ndimage import binary_dilation
-
-    box = bounding_box(tumour, 1)
-    rim = binary_dilation(tumour[box]) & ~tumour[box]
-    if not rim.any() or (brain.living[box] | (brain.csf[box] > 0.5))[rim].mean() < _LEAST_IN_BRAIN:
-        raise InputError(
-            "Most of the tumour's outline has no brain beside it. The masks must mark the tumour alone, "
-            "and be aligned with the tissue map."
+        raise ResultError(
+            f"The model matches the last scan with a Dice of only {dice:.2f}. Check the masks.", result
         )
-    regions = Regions.of(np.ascontiguousarray(tumour[box]))
-    sizes = regions.sizes()[regions.values]
-    if (share := 1 - sizes.max() / sizes.sum()) > 0.1:
-        warn(f"{share:.0%} of the tumour lies apart from its main body, but the model has one origin.")
-    return tumour
+    if dice < _POOR_DICE:
+        warn(
+            f"The model matches the last scan with a Dice of only {dice:.2f}, so its parameters mean little."
+        )
+    return result
 
 
 def _searched(
@@ -235,7 +206,9 @@ def _densities(blocks: Blocks, brain: Brain, origin: Array, width: float, ages: 
     return [found[age] for age in ages]
 
 
-def _agreement(day: float, outline: Outline, levels: tuple[float, float], density: Array, grid: Grid) -> Agreement:
+def _agreement(
+    day: float, outline: Outline, levels: tuple[float, float], density: Array, grid: Grid
+) -> Agreement:
     model, voxels = density >= outline.level, np.argwhere(outline.mask) * grid.spacing_mm
     count, name = len(voxels), "core" if outline.level == levels[0] else "whole"
     dice = sphere = None

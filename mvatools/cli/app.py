@@ -27,6 +27,7 @@ _FAMILIES = (
     "point_sets",
     "transforms",
     "biophysics",
+    "mechanics",
     "measures",
     "statistics",
     "files",

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mvatools.core.errors import InputError
-from mvatools.core.options import Frame
+from mvatools.core.options import Frame, TensorOrder
 from mvatools.io import paths
 
 if TYPE_CHECKING:
     from mvatools.core.image import Image
     from mvatools.core.points import Points
+    from mvatools.core.tensors import Tensors
     from mvatools.io.files import Loaded
     from mvatools.transforms.chain import Transform
 
@@ -88,6 +89,10 @@ class Source:
         assert self.loaded
         return self.loaded.points()
 
+    def tensors(self, order: TensorOrder | None) -> "Tensors":
+        assert self.loaded
+        return self.loaded.tensors(order)
+
 
 @dataclass(eq=False)
 class Target:
@@ -105,6 +110,10 @@ def image_of(source: Source | None) -> "Image | None":
 def views() -> Any:
     """The module of pictures for filters and edits, which loads NumPy."""
     return import_module("mvatools.qc.views")
+
+
+def biophysics_pictures() -> Any:
+    return import_module("mvatools.qc.biophysics")
 
 
 def numbers(text: str, option: str, example: str) -> list[float]:
@@ -162,6 +171,12 @@ FrameOption = Annotated[
     typer.Option(case_sensitive=False, help="The frame of points headed plain x, y, z. ANTs means lps."),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
+TensorOrderOption = Annotated[
+    TensorOrder | None,
+    typer.Option(
+        case_sensitive=False, help="The tool that wrote the volumes, which sets their order and frame."
+    ),
+]
 TissueMap = Annotated[Source, Reads("Tissue labels, or 4D fractions or probabilities.")]
 TISSUES_HELP = "The tissues' labels (or volumes, from 1), if the file does not name them."
 Tissues = Annotated[str | None, typer.Option(metavar="CSF,GM,WM", help=TISSUES_HELP)]

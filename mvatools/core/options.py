@@ -58,6 +58,7 @@ ICP_METHOD: Final = "plane"
 KNOT_VOXELS: Final = 4.0
 MARGIN_MM: Final = 15.0
 MODULUS_KPA: Final = 3.0
+MOST_SWELLING: Final = 2.0
 MRI_CONTRAST: Final = "t1"
 NEIGHBOURS: Final = 15
 NOISE_PERCENT: Final = 3.0

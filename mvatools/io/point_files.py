@@ -110,7 +110,9 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
     named = next((plain.index(each) for each in _NAME_COLUMNS if each in plain), None)
     names = () if named is None else tuple(row[named] for row in rows)
     ras = np.array(values) * _SIGNS[stated][: len(columns)]
-    return Points(ras, names if names and all(names) else None, stored=Table(header, rows, columns, stated, delimiter))
+    return Points(
+        ras, names if names and all(names) else None, stored=Table(header, rows, columns, stated, delimiter)
+    )
 
 
 def times_of(points: Points) -> Array:
@@ -121,7 +123,9 @@ def times_of(points: Points) -> Array:
     if len(columns) != 1:
         raise InputError("it needs one column headed time, beside x_ras, y_ras and z_ras.")
     cells = [row[columns[0]] for row in table.rows]
-    return np.array([_number(cell, f"point {at}", table.delimiter, "time") for at, cell in enumerate(cells, 1)])
+    return np.array(
+        [_number(cell, f"point {at}", table.delimiter, "time") for at, cell in enumerate(cells, 1)]
+    )
 
 
 def _find_header(text: list[str]) -> tuple[int, str, list[str], dict[int, re.Match[str]]]:

@@ -92,7 +92,17 @@ def _length(tensor: F1, x: float, y: float, z: float) -> float:
 
 @kernel
 def _rays(
-    start: int, stop: int, slowness: F3, inside: B3, rows: I1, tensors: F2, radius: float, point: D1, reach: L1, trial: F3, open_slowness: F3
+    start: int,
+    stop: int,
+    slowness: F3,
+    inside: B3,
+    rows: I1,
+    tensors: F2,
+    radius: float,
+    point: D1,
+    reach: L1,
+    trial: F3,
+    open_slowness: F3,
 ) -> None:
     n0, n1, n2 = inside.shape
     i0, j0, k0 = round(point[0]), round(point[1]), round(point[2])
@@ -252,7 +262,9 @@ def _march_links(
         known[done] = now = trial[done]
         for side in range(-6, first_user[done + 1] - first_user[done]):
             axis = (side + 6) >> 1
-            voxel = done + (1 - 2 * (side & 1)) * strides[axis] if side < 0 else users[first_user[done] + side]
+            voxel = (
+                done + (1 - 2 * (side & 1)) * strides[axis] if side < 0 else users[first_user[done] + side]
+            )
             cost, row = np.float64(slowness[voxel]) ** 2, rows[voxel]
             if cost == 0 or known[voxel] < np.inf:
                 continue

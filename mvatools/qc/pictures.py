@@ -4,12 +4,10 @@ import numpy as np
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.core.intensity import subsample
 from mvatools.qc.paints import (
     CYAN,
     FIRST_COLOURS,
     RED,
-    Paint,
     bulk,
     coloured,
     outlined,
@@ -19,7 +17,7 @@ from mvatools.qc.paints import (
 )
 from mvatools.qc.plots import clouds as clouds
 from mvatools.qc.plots import traces
-from mvatools.qc.sheet import Cut, Picture, Row, cuts_through, draw, grey, window
+from mvatools.qc.sheet import Picture, Row, cuts_through, draw, grey, window
 from mvatools.transforms.determinant import jacobian
 from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
@@ -125,25 +123,6 @@ def motion(table: Array) -> Picture:
             ("Framewise displacement in mm", table[:, 6:7]),
         ]
     )
-
-
-def growth(tissue: Image, density: Image, levels: tuple[float, float]) -> Picture:
-    shades = (
-        tissue.data
-        if not tissue.is_series
-        else tissue.data[..., :3] @ np.arange(1, 4)[: tissue.data.shape[3]]
-    )
-    under = grey(Image(shades, tissue.grid), (0, 1.3 * float(np.nanmax(subsample(shades))) or 1))
-
-    def heat(cut: Cut) -> Array:
-        level = np.sqrt(cut.of(density).clip(0, 1))[..., None]
-        return (1 - level) * under(cut) + level * np.array([255, 140, 0])
-
-    paint: Paint = heat
-    for level, colour in zip(levels, (CYAN, RED)):
-        paint = outlined(paint, lambda cut, level=level: cut.of(density) >= level, colour)  # type: ignore[misc]
-    caption = f"Cell density on the last day; outlines at {levels[0]} (cyan) and {levels[1]} (red)"
-    return draw([(caption, paint)], cuts_through(density.grid, density))
 
 
 def disagreement(truth: Image, found: Image, *, as_labels: bool) -> Picture:
