@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvatools.biophysics.fit_model import logit
-from mvatools.biophysics.fit_search import MASSES, WIDTH, WIDTH_RANGE_MM, Trial
+from mvatools.biophysics.fit_model import SIZES, WIDTH, logit
+from mvatools.biophysics.fit_search import WIDTH_RANGE_MM, Trial
 from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.core.messages import warn
@@ -51,7 +51,7 @@ def estimates(best: Trial, covariance: Array, days: Array, levels: tuple[float, 
         rho = float(weights @ best.ages)
         if rho * np.ptp(days) < 0.02:
             raise ResultError("The outlines do not grow with time. Check the days, or fit one scan alone.")
-        rate[:-2][MASSES], rate[-2:] = weights / rho, (-1, 1)
+        rate[:-2][SIZES], rate[-2:] = weights / rho, (-1, 1)
         if len(days) > 2:
             misses = best.ages - best.ages.mean() - rho * (days - days.mean())
             errors[-1, -1] += misses @ misses / (len(days) - 2) * (weights @ weights) / rho**2

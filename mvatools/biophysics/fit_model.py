@@ -5,23 +5,27 @@ sqrt(D / rho) and on its age, and one run passes through every scan.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mvatools.biophysics.brain import Brain, seed
 from mvatools.biophysics.fisher_kpp import Medium, Solver, face_conductances, longest_step, padded
+from mvatools.biophysics.fit_variation import REGIONS, Variation
 from mvatools.biophysics.places import block_means
-from mvatools.core.grid import Array, Box
+from mvatools.core.grid import Array
 from mvatools.core.intensity import bounding_box
 from mvatools.kernels.jit import D1, F3, f32, inline, kernel
 from mvatools.kernels.separable import gaussian
 
+# The unknowns: the origin in mm, the log of the front's width, the regions' log factors on diffusion, and
+# the log of the tumour's visible volume at each scan.
+ORIGIN, WIDTH, VARIATION, SIZES = slice(3), 3, slice(4, 4 + REGIONS), slice(4 + REGIONS, None)
 OLDEST = 400.0
 _LEAST_CAPACITY = 0.2
 _AGE_STEP, _ACCURACY = 0.4, 1e-3
-_BLUR_MM, _COMPARED_MM = 1.5, 12.0
+_BLUR_MM, _COMPARED_MM = 1.5, 16.0
 _MEAN_FOURTH_POWER = 0.6  # of a direction's components, summed; it scales the grid's error in speed
 
 
@@ -37,20 +41,16 @@ class State:
     """The model at one age. Its density is held as log(u / (1 - u)), which is nearly linear in time."""
 
     age: float
-    log_mass: float
     logits: Array
+
+
+Bracket = tuple[State, State]
+Size = tuple[int, float]  # a scan, and the log of a volume in ml
 
 
 def logit(density: Array) -> Array:
     kept = density.clip(1e-24, 1 - 1e-6)
     return np.log(kept / (1 - kept))
-
-
-def between(one: State, two: State, log_mass: float) -> State:
-    share = (log_mass - one.log_mass) / max(two.log_mass - one.log_mass, 1e-9)
-    share = min(max(share, -1), 2)
-    logits = one.logits + f32(share) * (two.logits - one.logits)
-    return State(one.age + share * (two.age - one.age), log_mass, logits)
 
 
 class Blocks:
@@ -72,7 +72,8 @@ class Blocks:
         self._per_capacity = padded(self.living) / np.maximum(
             np.maximum(padded(self.capacity), f32(_LEAST_CAPACITY)), leaving / f32(1.2 * self._outflow)
         )
-        self._media: dict[float, Medium] = {}
+        self._media: dict[bytes, Medium] = {}
+        self.variation: Variation | None = None
 
     def to_index(self, place: Array) -> Array:
         return (place - self._first_mm) / self.spacing
@@ -80,47 +81,30 @@ class Blocks:
     def to_place(self, index: Array) -> Array:
         return index * self.spacing + self._first_mm
 
-    def medium(self, width: float) -> Medium:
+    def medium(self, terms: Array) -> Medium:
         """Each face's conductance is lowered by as much as the grid would speed a front up."""
-        if (medium := self._media.get(width)) is None:
-            faces, outflow = f32(width**2) * self._faces, width**2 * self._outflow
+        key = terms[WIDTH : SIZES.start].tobytes()
+        if (medium := self._media.get(key)) is None:
+            scale = math.exp(2 * terms[WIDTH])
+            faces, outflow = f32(scale) * self._faces, scale * self._outflow
+            if self.variation:
+                factors = padded(self.variation.factors(terms[VARIATION]))
+                for axis in range(3):
+                    faces[axis] *= np.minimum(factors, np.roll(factors, -1, axis))
+                outflow *= float(factors.max())
             excess = f32(_MEAN_FOURTH_POWER / 12) - f32(longest_step(outflow, 1) / 2) * faces
             faces *= faces / (faces + np.maximum(excess, f32(1e-9)))
             medium = Medium(outflow, self._per_capacity, faces)
-            self._media = {width: medium}
+            self._media = {key: medium}
         return medium
 
     def solver(
-        self, origin: Array, width: float, horizon: float, *, accuracy: float = _ACCURACY, alone: bool = True
+        self, terms: Array, horizon: float, *, accuracy: float = _ACCURACY, alone: bool = True
     ) -> Solver | None:
-        first = seed(self.to_index(origin), self.living, self.spacing)
+        first = seed(self.to_index(terms[ORIGIN]), self.living, self.spacing)
         if not first.any():
             return None
-        return Solver(first, self.medium(width), 1.0, horizon, accuracy=accuracy, alone=alone)
-
-    def brackets(
-        self, origin: Array, width: float, horizon: float, log_masses: Sequence[float], box: Box
-    ) -> Iterator[tuple[State, State]]:
-        """The states in a box on either side of each rising log mass, for as long as the tumour grows."""
-        if (solver := self.solver(origin, width, horizon)) is None:
-            return
-        volume = float(self.spacing.prod())
-        step = solver.longest_step * math.ceil(_AGE_STEP / solver.longest_step)
-
-        def now() -> tuple[float, float, Array]:
-            mass = volume * float(
-                np.einsum("ijk,ijk->i", solver.density, self.capacity).sum(dtype=np.float64)
-            )
-            return solver.days, math.log(max(mass, 1e-30)), solver.density[box].copy()
-
-        before = after = now()
-        for wanted in log_masses:
-            while after is before or after[1] < wanted:
-                solver.advance_to(solver.days + step)
-                before, after = after, now()
-                if after[0] > OLDEST or after[1] - before[1] < 1e-4:
-                    return
-            yield State(*before[:2], logit(before[2])), State(*after[:2], logit(after[2]))
+        return Solver(first, self.medium(terms), 1.0, horizon, accuracy=accuracy, alone=alone)
 
 
 def _joined(faces: Array, factors: Array, axis: int) -> Array:
@@ -149,15 +133,57 @@ def _joined(faces: Array, factors: Array, axis: int) -> Array:
 class Comparison:
     """Residuals: the blurred difference between the model's outlines and the scans', in living tissue."""
 
-    def __init__(self, blocks: Blocks, living: Array, outlines: Sequence[Outline]) -> None:
+    def __init__(self, blocks: Blocks, living: Array, outlines: Sequence[Outline], blur_mm: float = _BLUR_MM) -> None:
         self.blocks, self.outlines = blocks, outlines
         seen = [block_means(each.mask & living, blocks.factors) for each in outlines]
         self.box = bounding_box(sum(seen) > 0, np.ceil(_COMPARED_MM / blocks.spacing).astype(int))
         self._seen = [each[self.box] for each in seen]
         self.capacity = np.ascontiguousarray(blocks.capacity[self.box])
-        self._sigmas = _BLUR_MM / blocks.spacing * blocks.extended
+        self._sigmas = blur_mm / blocks.spacing * blocks.extended
         self.kept = tuple(slice(None, None, max(round(1.3 * each), 1)) for each in self._sigmas)
-        self.sample_mm3 = float(np.prod(blocks.spacing * [each.step for each in self.kept]))
+        self._block_ml = float(blocks.spacing.prod()) / 1000
+        # A scan's size is that of its widest outline, which is its last.
+        widest = {each.scan: at for at, each in enumerate(outlines)}.values()
+        self.size_levels = [outlines[at].level for at in widest]
+        self.seen_ml = np.array([seen[at].sum() * self._block_ml for at in widest], np.float64)
+        self.weights = np.ones(len(outlines), np.float32)
+
+    def brackets(self, terms: Array, horizon: float, sizes: Sequence[Size]) -> list[Bracket | None]:
+        """The states on either side of each size. None for one that the tumour never reaches."""
+        found: list[Bracket | None] = [None] * len(sizes)
+        if (solver := self.blocks.solver(terms, horizon)) is None:
+            return found
+        step = solver.longest_step * math.ceil(_AGE_STEP / solver.longest_step)
+        before, mass = solver.density[self.box].copy(), 0.0
+        while None in found and solver.days < OLDEST:
+            solver.advance_to(solver.days + step)
+            now, pair = solver.density[self.box].copy(), None
+            volumes = {level: self.capacity.sum(where=now >= level) for level in self.size_levels}
+            for at, (scan, log_ml) in enumerate(sizes):
+                if not found[at] and volumes[self.size_levels[scan]] * self._block_ml >= math.exp(log_ml):
+                    pair = pair or (State(solver.days - step, logit(before)), State(solver.days, logit(now)))
+                    found[at] = pair
+            before, mass, earlier = now, float(now.sum()), mass
+            if abs(mass - earlier) < 1e-4 * mass:  # it has filled all that it can reach
+                break
+        return found
+
+    def state_of(self, bracket: Bracket, size: Size) -> State:
+        """The state that has this size, by the secant method."""
+        (one, two), (scan, log_ml) = bracket, size
+        change, wanted = two.logits - one.logits, math.exp(log_ml) / self._block_ml
+
+        def excess(share: float) -> float:
+            volume = self.shares(State(0, one.logits + f32(share) * change), self.size_levels[scan]).sum()
+            return math.sqrt(volume / wanted) - 1
+
+        share, older = 0.5, (1.0, excess(1.0))
+        for _ in range(8):
+            if abs(missed := excess(share)) < 1e-4 or missed == older[1]:
+                break
+            share, older = share - missed * (share - older[0]) / (missed - older[1]), (share, missed)
+            share = min(max(share, -0.5), 2)
+        return State(one.age + share * (two.age - one.age), one.logits + f32(share) * change)
 
     def shares(self, state: State, level: float, outward_mm: float = 0.0) -> Array:
         """The share of each block that is above a density."""
@@ -167,7 +193,11 @@ class Comparison:
 
     def residual(self, number: int, state: State, outward_mm: float = 0.0) -> Array:
         difference = self.shares(state, self.outlines[number].level, outward_mm) - self._seen[number]
-        return gaussian(difference, self._sigmas)[self.kept].ravel()
+        return self.weights[number] * gaussian(difference, self._sigmas)[self.kept].ravel()
+
+    def dice(self, number: int, state: State) -> float:
+        model, seen = self.shares(state, self.outlines[number].level), self._seen[number]
+        return float(2 * np.minimum(model, seen).sum() / max(model.sum() + seen.sum(), 1e-9))
 
     def residuals(self, states: Sequence[State]) -> Array:
         return np.stack([self.residual(at, states[each.scan]) for at, each in enumerate(self.outlines)])

@@ -41,7 +41,7 @@ def outlines_of(number: int, scan: Scan, grid: Grid, levels: tuple[float, float]
     masks: list[Array | None] = []
     for image, role in zip(images, ("core", "oedema")):
         if image is None or not np.nan_to_num(image.data).any():
-            masks.append(image and np.zeros(grid.shape, bool, order="F"))
+            masks.append(None if image is None else np.zeros(grid.shape, bool, order="F"))
         else:
             masks.append(mask_on_grid(image, grid, f"{role} of day {day:g}"))
     core, oedema = masks

@@ -1,7 +1,7 @@
 """Gauss-Newton on the full model, and how well the outlines pin its answer down.
 
-The unknowns are the origin (3), the log of the front's width, and the log of the tumour's mass at each
-scan. Masses, unlike ages, barely change with the other unknowns, which keeps the problem nearly linear.
+The unknowns include the tumour's size at each scan, and not its age. Sizes barely change with the other
+unknowns, which keeps the problem nearly linear.
 """
 
 import math
@@ -9,17 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvatools.biophysics.fit_model import Comparison, State, between
+from mvatools.biophysics.fit_model import SIZES, ORIGIN, VARIATION, WIDTH, Bracket, Comparison, State
 from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.core.messages import track
 from mvatools.core.threads import map_threads
 
-WIDTH, MASSES = 3, slice(4, None)
 WIDTH_RANGE_MM = 0.4, 16.0
-_NUDGE_MM, _NUDGE_LOG = 0.4, 0.03
-_FARTHEST_MM, _FARTHEST_LOG = 6.0, 0.5
-_SETTLED_MM, _SETTLED_LOG = 0.1, 0.005
+# Changes to the origin, to a logarithm, and to a region's log factor.
+_NUDGE, _FARTHEST, _SETTLED = (0.4, 0.03, 0.15), (6.0, 0.5, 1.5), (0.1, 0.005, 0.05)
+_VARIATION_COST = 0.002  # of a unit log factor, as a share of the misfit without any
 _PATCH_MM = 16.0  # outline errors farther apart than this are taken as independent
 _OUTLINE_BIAS_MM = 0.2  # each outline as a whole may be drawn this much too wide or narrow (one SD)
 
@@ -27,7 +26,7 @@ _OUTLINE_BIAS_MM = 0.2  # each outline as a whole may be drawn this much too wid
 @dataclass(frozen=True, eq=False)
 class Trial:
     terms: Array
-    brackets: list[tuple[State, State]]
+    brackets: list[Bracket]
     states: list[State]
     residuals: Array
     cost: float
@@ -44,49 +43,52 @@ class Trial:
 class Search:
     def __init__(self, comparison: Comparison, terms: Array, horizon: float) -> None:
         self.comparison, self._horizon, self.runs = comparison, horizon, 0
-        self._moving = np.flatnonzero(np.append(comparison.blocks.extended, [True] * (len(terms) - 3)))
-        self._sizes = lambda mm, log: np.where(np.arange(len(terms)) < 3, mm, log)
+        self._moving = np.flatnonzero(self._sizes(comparison.blocks.extended, 1, bool(comparison.blocks.variation)))
+        self._priors = np.zeros(len(terms))
         if (first := self._try(terms)) is None:
             raise ResultError(
                 "No tumour of this size can grow from the outlines' middle: the tissue there is cut off. "
                 "Check that the tissue map is aligned with the masks, or try --fill white."
             )
         self.best, self.runs = first, 1
+        self._priors[VARIATION] = _VARIATION_COST * first.cost
+
+    def _sizes(self, origin: Array | float, log: float, variation: float) -> Array:
+        sizes = np.full(SIZES.start + self.comparison.outlines[-1].scan + 1, float(log))
+        sizes[ORIGIN], sizes[VARIATION] = origin, variation
+        return sizes
 
     def _try(self, terms: Array) -> Trial | None:
-        order, comparison = np.argsort(terms[MASSES]), self.comparison
-        arguments = terms[:3], math.exp(terms[WIDTH]), self._horizon, terms[MASSES][order].tolist()
-        found = list(comparison.blocks.brackets(*arguments, comparison.box))
-        return (
-            self._scored(terms, [found[at] for at in np.argsort(order)]) if len(found) == len(order) else None
-        )
+        found = self.comparison.brackets(terms, self._horizon, list(enumerate(terms[SIZES].tolist())))
+        return None if None in found else self._scored(terms, list(filter(None, found)))
 
-    def _scored(self, terms: Array, brackets: list[tuple[State, State]]) -> Trial:
-        states = [between(*pair, mass) for pair, mass in zip(brackets, terms[MASSES])]
+    def _scored(self, terms: Array, brackets: list[Bracket]) -> Trial:
+        states = list(map(self.comparison.state_of, brackets, enumerate(terms[SIZES].tolist())))
         residuals = self.comparison.residuals(states)
-        return Trial(terms, brackets, states, residuals, float(np.square(residuals).sum(dtype=np.float64)))
+        cost = np.square(residuals).sum(dtype=np.float64) + self._priors @ terms**2
+        return Trial(terms, brackets, states, residuals, float(cost))
 
     def _linearise(self) -> None:
         """How the residuals and the ages change with each unknown."""
-        best, nudges = self.best, np.diag(self._sizes(_NUDGE_MM, _NUDGE_LOG))
+        best, nudges = self.best, np.diag(self._sizes(*_NUDGE))
 
         def slopes(at: int) -> tuple[Array, Array]:
             for nudge in (nudges[at], -nudges[at]):
                 terms = best.terms + nudge
-                if trial := self._scored(terms, best.brackets) if at > WIDTH else self._try(terms):
+                if trial := self._scored(terms, best.brackets) if at >= SIZES.start else self._try(terms):
                     step = np.float32(nudge[at])
                     return (trial.residuals - best.residuals) / step, (trial.ages - best.ages) / step
             return 0 * best.residuals, 0 * best.ages
 
         found = map_threads(slopes, self._moving.tolist())
-        self.runs += int(np.count_nonzero(self._moving <= WIDTH))
+        self.runs += int(np.count_nonzero(self._moving < SIZES.start))
         self._slopes, self._age_slopes = (np.array(each) for each in zip(*found))
         self._used = np.abs(self._slopes).max(axis=0) > 1e-6
         self._rows = self._slopes[:, self._used].astype(np.float64)
         self._normal = self._rows @ self._rows.T
-        self._normal += np.diag(1e-9 * np.diag(self._normal) + 1e-9)
+        self._normal += np.diag(1e-9 * np.diag(self._normal) + 1e-9 + self._priors[self._moving])
 
-    def descend(self, rounds: int) -> None:
+    def descend(self, rounds: int, least_gain: float = 0.002) -> None:
         """Each round tries two lengths of the step, since far from the answer it falls short."""
         for _ in track(range(rounds), "Fitting"):
             self._horizon = max(self._horizon, float(self.best.ages.max()))
@@ -98,13 +100,14 @@ class Search:
                 self.best = min([before, *filter(None, tried)], key=lambda each: each.cost)
                 if self.best is not before:
                     break
-            small = np.abs(self.best.terms - before.terms) < self._sizes(_SETTLED_MM, _SETTLED_LOG)
-            if small.all() or self.best.cost > 0.998 * before.cost:
+            small = np.abs(self.best.terms - before.terms) < self._sizes(*_SETTLED)
+            if small.all() or self.best.cost > (1 - least_gain) * before.cost:
                 break
 
     def _step(self) -> Array:
         gradient, step = self._rows @ self.best.residuals[self._used], np.zeros(len(self.best.terms))
-        farthest = self._sizes(_FARTHEST_MM, _FARTHEST_LOG)[self._moving]
+        gradient += (self._priors * self.best.terms)[self._moving]
+        farthest = self._sizes(*_FARTHEST)[self._moving]
         normal, at = self._normal.copy(), self._moving.tolist().index(WIDTH)
         low, high = np.log(WIDTH_RANGE_MM) - self.best.terms[WIDTH]
         wanted = -np.linalg.solve(normal, gradient)[at]
@@ -138,5 +141,5 @@ class Search:
             pulls.append((self._slopes[:, at] @ change)[:, None])
         errors = np.linalg.solve(self._normal, np.hstack(pulls))
         report = np.eye(len(best.terms))[:, self._moving]
-        report[MASSES] = self._age_slopes.T
+        report[SIZES] = self._age_slopes.T
         return report @ errors @ errors.T @ report.T

@@ -9,13 +9,14 @@ import numpy as np
 from mvatools.biophysics.brain import Brain
 from mvatools.biophysics.fit_estimates import Estimates, estimates
 from mvatools.biophysics.fit_landscape import Landscape, landscape
-from mvatools.biophysics.fit_model import OLDEST, Blocks, Comparison, Outline, logit
+from mvatools.biophysics.fit_model import OLDEST, ORIGIN, VARIATION, Blocks, Comparison, Outline, logit
 from mvatools.biophysics.fit_outlines import Scan, checked_extent, outlines_of
 from mvatools.biophysics.fit_search import Search
 from mvatools.biophysics.fit_start import eikonal_guess
+from mvatools.biophysics.fit_variation import REGIONS, Variation
 from mvatools.biophysics.growth import OUTLINE_NAMES, checked_thresholds
 from mvatools.biophysics.hidden_tissue import filled
-from mvatools.biophysics.places import subdivided
+from mvatools.biophysics.places import block_means, subdivided
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_positive, check_range
@@ -29,7 +30,9 @@ from mvatools.kernels.separable import resize
 
 USUAL_SPEED = 2 * math.sqrt(options.DIFFUSION_MM2_PER_DAY * options.RHO_PER_DAY)
 _COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
-_COARSE_ROUNDS, _FINE_ROUNDS = 12, 3
+_COARSE_ROUNDS, _FINE_ROUNDS, _UNEVEN_ROUNDS = 12, 3, 8
+_UNEVEN_BLUR_MM = 4.0
+_UNEVEN_BELOW_DICE, _UNEVEN_COST, _CORE_WEIGHT = 0.85, 0.8, 0.6
 _LEAST_DICE, _POOR_DICE, _FARTHEST_POINT_MM = 0.5, 0.75, 15.0
 
 
@@ -57,6 +60,8 @@ class TumourFit:
     target_ml: float
     target_shared_with_margin: float
     forecast_speed_mm_per_day: float
+    variation: tuple[float, float] | None  # the least and greatest factor on D in the tumour, if it varies
+    uniform_dice: float | None  # of the last outline without that variation
     fill: options.TissueFill
     thresholds: tuple[float, float]
     solver_spacing_mm: float
@@ -73,6 +78,7 @@ def tumour_fit(
     thresholds: Sequence[float] = options.THRESHOLDS,
     grey_ratio: float = options.GREY_RATIO,
     fill: options.TissueFill = "auto",
+    uniform: bool = False,
     forecast_days: float = options.FORECAST_DAYS,
     speed: float | None = None,
     margin_mm: float = options.MARGIN_MM,
@@ -81,7 +87,8 @@ def tumour_fit(
 
     A mask that was not drawn is None; an empty core means that there was none. `thresholds` are their
     densities; one alone is the oedema's, and the cores are then left out. `fill` says what tissue lay under
-    the tumour. One scan tells no speed, so its forecast assumes `speed`, in mm a day.
+    the tumour. Where one D for each tissue fits badly, it may vary smoothly, unless `uniform`.
+    One scan tells no speed, so its forecast assumes `speed`, in mm a day.
     """
     check_range("--grey-ratio", grey_ratio, 0.01, 1)
     check_range("--forecast-days", forecast_days, 0)
@@ -108,7 +115,7 @@ def tumour_fit(
         raise InputError("With one threshold, each scan needs its oedema mask.")
     brain, fill = filled(brain, checked_extent(brain, brain.window.pack(anywhere, bool)), fill)
 
-    coarse, search, runs = _searched(brain, grey_ratio, outlines, len(days))
+    coarse, search, runs, uniform_dice = _searched(brain, grey_ratio, outlines, uniform)
     best, covariance, blocks = search.best, search.covariance(), search.comparison.blocks
     has_both = len({each.level for each in outlines}) == 2
     found = estimates(best, covariance, days, levels if has_both else None)
@@ -120,25 +127,34 @@ def tumour_fit(
     ages = [*best.ages.tolist(), float(best.ages.max()) + rho * forecast_days]
     if ages[-1] > 2 * OLDEST:
         raise InputError("The forecast is too far ahead for this tumour; lower --forecast-days or --speed.")
-    *densities, forecast = _densities(blocks, brain, best.terms[:3], best.width, ages)
+    *densities, forecast = _densities(blocks, brain, best.terms, ages)
     agreement = [
         _agreement(days[each.scan], each, levels, densities[each.scan], brain.grid) for each in outlines
     ]
     target, shared = _target(brain, next(each for each in last if each.any()), densities[-1], margin_mm)
 
     grid, voxel_mm = brain.grid, brain.grid.spacing_mm.round(4)
-    point, to_world = grid.to_world(best.terms[:3] / voxel_mm), grid.affine[:3, :3] / voxel_mm
+    point, to_world = grid.to_world(best.terms[ORIGIN] / voxel_mm), grid.affine[:3, :3] / voxel_mm
     reach = 1.96 * np.sqrt(
         np.diag(to_world @ covariance[:3, :3] @ to_world.T) + (blocks.spacing.max() / 4) ** 2
     )
     tissue_labels = np.where(brain.living, 2 + (brain.white >= brain.grey), brain.csf > 0).astype(np.uint8)
-    seen = sum(each.mask * (1 + (each.level == levels[0])) for each in drawn if each.scan == len(days) - 1)
+    shown = [each for each in drawn if each.scan == len(days) - 1]
+    seen = np.max([each.mask * np.uint8(1 + (each.level == levels[0])) for each in shown], axis=0)
+    variation = None
+    if blocks.variation:
+        factors = blocks.variation.factors(best.terms[VARIATION])[block_means(last[-1], blocks.factors) > 0]
+        variation = float(factors.min()), float(factors.max())
+        warn(
+            f"One D for each tissue gave a Dice of only {uniform_dice:.2f}, so it was let vary from "
+            f"{variation[0]:.2g} to {variation[1]:.2g} times its mean. --uniform forbids that."
+        )
     result = TumourFit(
         brain.window.image(densities[-1]),
         brain.window.image(forecast),
         brain.window.image(target.astype(np.uint8), labels={1: "target"}),
         brain.window.image(tissue_labels, labels=dict(enumerate(BRAIN_TISSUES, 1))),
-        brain.window.image(np.minimum(seen, 2).astype(np.uint8), labels=OUTLINE_NAMES),
+        brain.window.image(seen, labels=OUTLINE_NAMES),
         found,
         point.tolist() if reach.max() < _FARTHEST_POINT_MM else None,
         list(zip((point - reach).tolist(), (point + reach).tolist())),
@@ -146,13 +162,15 @@ def tumour_fit(
         float(target.sum() * grid.voxel_ml),
         shared,
         2 * best.width * rho,
+        variation,
+        uniform_dice,
         fill,
         levels,
         float(blocks.spacing[blocks.extended].max()),
         runs,
         lambda: landscape(coarse, best, days, found.model_rho),
     )
-    dice = max(each.dice or 0 for each in agreement if each.day == days[-1])
+    dice = max(each.dice or 0.0 for each in agreement if each.day == days[-1])
     if dice < _LEAST_DICE:
         raise ResultError(
             f"The model matches the last scan with a Dice of only {dice:.2f}. Check the masks.", result
@@ -165,9 +183,12 @@ def tumour_fit(
 
 
 def _searched(
-    brain: Brain, grey_ratio: float, outlines: list[Outline], scans: int
-) -> tuple[Comparison, Search, int]:
-    """On coarse blocks and then, if the front is narrow, on fine ones."""
+    brain: Brain, grey_ratio: float, outlines: list[Outline], uniform: bool
+) -> tuple[Comparison, Search, int, float | None]:
+    """On coarse blocks and then, if the front is narrow, on fine ones.
+
+    Returns the coarse comparison, the search, the count of runs and, if a uniform fit was set aside, its Dice.
+    """
     grid = brain.grid
 
     def factors_for(size_mm: float) -> Array:
@@ -175,24 +196,44 @@ def _searched(
 
     coarse = Comparison(Blocks(brain, grey_ratio, factors_for(_COARSE_MM)), brain.living, outlines)
     origin, width = eikonal_guess(coarse, brain.living)
-    volumes = np.ones(scans)
-    for each in outlines:
-        volumes[each.scan] = max(np.count_nonzero(each.mask & brain.living), 1) * 1000 * grid.voxel_ml
-    horizon = 8 + (volumes.max() / 4) ** (1 / 3) / width
-    search = Search(coarse, np.r_[origin, math.log(width), np.log(0.8 * volumes)], horizon)
+    sizes = np.log(np.maximum(coarse.seen_ml, 1e-3))
+    horizon = 8 + (250 * coarse.seen_ml.max()) ** (1 / 3) / width
+    terms = np.r_[origin, math.log(width), np.zeros(REGIONS), sizes]
+    search = Search(coarse, terms, horizon)
     search.descend(_COARSE_ROUNDS)
     runs, best, factors = search.runs, search.best, factors_for(_FINE_MM)
+    dice = coarse.dice(len(outlines) - 1, best.states[-1])
+    if dice < _UNEVEN_BELOW_DICE and not uniform and (varied := _with_variation(search, brain)):
+        return varied.comparison, varied, runs + varied.runs, dice
     if best.width < _FINE_BELOW_WIDTH_MM and (factors < coarse.blocks.factors).any():
         fine = Comparison(Blocks(brain, grey_ratio, factors), brain.living, outlines)
         search = Search(fine, best.terms, float(best.ages.max()))
         search.descend(_FINE_ROUNDS)
         runs += search.runs
-    return coarse, search, runs
+    return coarse, search, runs, None
 
 
-def _densities(blocks: Blocks, brain: Brain, origin: Array, width: float, ages: list[float]) -> list[Array]:
+def _with_variation(plain: Search, brain: Brain) -> Search | None:
+    """The fit with diffusion that varies from region to region, if that explains much more."""
+    blocks = plain.comparison.blocks
+    comparison = Comparison(blocks, brain.living, plain.comparison.outlines, _UNEVEN_BLUR_MM)
+    tumour = block_means(np.logical_or.reduce([each.mask for each in comparison.outlines]), blocks.factors) > 0
+    blocks.variation = Variation(tumour, blocks.spacing)
+    # A core's shape also comes from its own bulk, so it says less about the tracts than the oedema's does.
+    lowest = min(each.level for each in comparison.outlines)
+    comparison.weights[[each.level > lowest for each in comparison.outlines]] = _CORE_WEIGHT
+    search = Search(comparison, plain.best.terms, float(plain.best.ages.max()))
+    before = search.best.cost
+    search.descend(_UNEVEN_ROUNDS, 0.02)
+    if search.best.cost < _UNEVEN_COST * before:
+        return search
+    blocks.variation = None
+    return None
+
+
+def _densities(blocks: Blocks, brain: Brain, terms: Array, ages: list[float]) -> list[Array]:
     """The model at these ages, on the brain's voxels."""
-    solver = blocks.solver(origin, width, max(ages), accuracy=1e-9, alone=False)
+    solver = blocks.solver(terms, max(ages), accuracy=1e-9, alone=False)
     assert solver is not None
     voxels, found = tuple(map(slice, brain.living.shape)), {}
     weights = blocks.living.astype(np.float32)
@@ -213,7 +254,7 @@ def _agreement(
     count, name = len(voxels), "core" if outline.level == levels[0] else "whole"
     dice = sphere = None
     if count:
-        dice = 2 * np.count_nonzero(model & outline.mask) / (count + np.count_nonzero(model))
+        dice = float(2 * np.count_nonzero(model & outline.mask) / (count + np.count_nonzero(model)))
         size = count * grid.spacing_mm[grid.extended].prod()
         radius = math.sqrt(size / math.pi) if grid.is_slice else (0.75 * size / math.pi) ** (1 / 3)
         sphere = float(np.mean(np.linalg.norm(voxels - voxels.mean(axis=0), axis=1) <= radius))

@@ -46,8 +46,9 @@ def refinement(
     cost = 1 if shapes is None else _TENSOR_COST
     if cost * voxels > MAX_VOXELS or steps > MAX_STEPS or cost * voxels * steps > MAX_UPDATES:
         raise InputError(
-            f"This would take {steps:.2g} steps on {voxels:.2g} voxels of {(spacing / factors).min():.2g} mm, "
-            "over the solver's limit. Check the units of --diffusion (mm^2/day), --rho (1/day) and --days."
+            f"This would take {steps:.2g} steps on {voxels:.2g} voxels of "
+            f"{(spacing / factors).min():.2g} mm, over the solver's limit. "
+            "Check the units of --diffusion (mm^2/day), --rho (1/day) and --days."
         )
     tensor_bytes = 0 if shapes is None else _BYTES_PER_TENSOR * len(shapes) * factors.prod()
     check_memory(_BYTES_PER_VOXEL * voxels + tensor_bytes, "The grid that this front needs")

@@ -169,6 +169,7 @@ def tumour_fit(
             case_sensitive=False, help="The tissue under the tumour. auto mirrors it if it is hidden."
         ),
     ] = "auto",
+    uniform: Annotated[bool, typer.Option("--uniform", help="Keep one D for each tissue, even if it fits badly.")] = False,
     forecast_days: Annotated[
         float, typer.Option(help="How long after the last scan.")
     ] = options.FORECAST_DAYS,
@@ -189,6 +190,7 @@ def tumour_fit(
         thresholds=levels,
         grey_ratio=grey_ratio,
         fill=fill,
+        uniform=uniform,
         forecast_days=forecast_days,
         speed=speed,
         margin_mm=margin,
@@ -202,7 +204,7 @@ def tumour_fit(
     run.results |= {name: value for name, value in vars(found).items() if name != "model_rho"}
     run.results["intervals"] = found.intervals | {"point": result.point_intervals}
     run.record(result, "point", "agreement", "target_ml", "target_shared_with_margin")
-    run.record(result, "forecast_speed_mm_per_day", "simulations")
+    run.record(result, "variation", "uniform_dice", "forecast_speed_mm_per_day", "simulations")
     shown = {
         "D {:.3g} mm^2/day": found.diffusion,
         "rho {:.3g}/day": found.rho,

@@ -163,7 +163,7 @@ def eikonal(
     ratio: Annotated[
         float | None,
         typer.Option(
-            help=f"The speed across the fibres over that along them. Default: {options.CROSS_FIBRE_RATIO}, or fitted."
+            help=f"Speed across fibres over that along. Default: {options.CROSS_FIBRE_RATIO}, or fitted."
         ),
     ] = None,
     measured: Annotated[
@@ -187,8 +187,8 @@ def eikonal(
         mask.image,
         point=[numbers(each, "--point", "25,-10,30") for each in point] if point else None,
         start=image_of(start),
-        speed=speed and (speed.image if speed.path else float(speed.text)),
-        fibres=fibres and _fibres(fibres, tensor_order),
+        speed=(speed.image if speed.path else float(speed.text)) if speed else None,
+        fibres=_fibres(fibres, tensor_order) if fibres else None,
         ratio=ratio,
         measured=known,
     )

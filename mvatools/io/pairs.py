@@ -7,6 +7,7 @@ import nibabel
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Grid
 from mvatools.core.image import Image
+from mvatools.core.tensors import Tensors
 from mvatools.io import nifti, paths, voxels
 from mvatools.io.conventions import warn_unplaced
 from mvatools.transforms.warp import Warp
@@ -23,7 +24,7 @@ def partner(path: Path, suffix: str) -> Path | None:
     return next((file for each in endings if (file := Path(paths.beside(str(path), each))).is_file()), None)
 
 
-def read(path: Path) -> tuple[Image | Warp, list[Path]]:
+def read(path: Path) -> tuple[Image | Warp | Tensors, list[Path]]:
     """The content, and the files that held it."""
     is_header = paths.suffix(str(path)).startswith(".hdr")
     head, body = (path, partner(path, ".img")) if is_header else (partner(path, ".hdr"), path)
