@@ -36,27 +36,6 @@ def core(bench: Bench) -> None:
     mva.write("shape.nii.gz", noisy)
     versus("chanvese shape.nii.gz", "morphological_chan_vese shape.nii.gz", "mean_dice", truth)
 
-    atlas = bench.data / "brain/glioma/atlas_tissue.nii.gz"
-    tissue = mva.read(atlas)
-    white = np.argwhere(tissue.data == 3)
-    point = tissue.grid.to_world(white[np.linalg.norm(white - [145, 120, 95], axis=1).argmin()])
-    mva.write("start.nii.gz", mva.tumour(tissue, point=point, tissues=(1, 2, 3), days=0).density)
-    ours = bench.mva(
-        f"tumour {atlas} --tissues 1,2,3 --start start.nii.gz --days 200 --diffusion 0.23 --rho 0.047 -o "
-        "ours.nii.gz"
-    )
-    theirs = bench.peer(f"numpy_tumour {atlas} start.nii.gz 200 0.23 0.047 theirs.nii.gz")
-    outlines = [tissue.with_data(mva.read(name).data >= 0.16) for name in ("theirs.nii.gz", "ours.nii.gz")]
-    row(
-        "tumour",
-        "Dice with the peer's outline",
-        mva.compare(*outlines).mean_dice,
-        ours,
-        "numpy_tumour",
-        "",
-        theirs,
-    )
-
 
 def pipeline(bench: Bench) -> None:
     folder = bench.data / "brain/brainweb"

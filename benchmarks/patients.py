@@ -46,8 +46,8 @@ def patient(atlas: mva.Image, seed: int) -> Patient:
     # A rough run finds the days on which the tumour has those sizes.
     width = np.sqrt(diffusion / rho)
     rough = atlas if width < 3 else mva.resample(atlas, spacing_mm=2, interp="nearest").image
-    longest = (7 + 1.15 * radii[1] / width) / rho
-    course = mva.tumour(rough, days=longest, **settings).course
+    longest = (7.5 + 1.15 * radii[1] / width) / rho
+    course = mva.tumour(rough, days=longest, every=longest / (12 if width < 3 else 60), **settings).course
     sizes = [(0.75e3 * each.visible_ml / np.pi) ** (1 / 3) for each in course]
     days = np.interp(radii**2, np.square(sizes), [each.day for each in course]).round()
 

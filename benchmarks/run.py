@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import biophysics
 import core
 import exchange
 import files
@@ -34,6 +35,13 @@ SECTIONS = {
         files.files,
         imaging.fbp,
         imaging.mlem,
+        biophysics.growth,
+        biophysics.fronts,
+        biophysics.patients_a,
+        biophysics.patients_b,
+        biophysics.brats,
+        biophysics.elastic,
+        biophysics.eikonal,
         core.pipeline,
         core.core,
         core.scaling,

@@ -89,7 +89,13 @@ def example_inputs(head):
     frames = [
         mva.apply(head.t2, mva.Linear(pose([n, 0, 0], [0, n, 0])), like=head.t2).image.data for n in range(3)
     ]
+    grown = mva.tumour(head.labels, point=(25, -25, 25), days=360, every=120, diffusion=0.3, rho=0.04).density
     return {
+        **{
+            f"{name}{scan}.nii.gz": head.mask.with_data(grown.data[..., scan] >= level)
+            for name, level in (("core", 0.8), ("oedema", 0.16))
+            for scan in (1, 2)
+        },
         "fixed.csv": mva.Points(marks),
         "moving.csv": mva.Points(turn.map(marks) + rng.normal(0, 0.5, marks.shape)),
         "scalp.csv": mva.Points(scalp),

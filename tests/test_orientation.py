@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import moved, pose, smooth_warp
+from helpers import moved, pose, smooth_warp, world_points
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -75,6 +75,32 @@ def apply(head, store):
 def tumour(head, store):
     point = mva.Linear(store.turn).map([25, -25, 30])
     return {"image": store.back(mva.tumour(store(head.labels), point=point, days=200).density)}
+
+
+def tumour_with_tensors(head, store):
+    axis = store.turn[:3, :3] @ [0.6, 0.48, 0.64]
+    grid, components = store(head.t1).grid, (np.eye(3) + 2 * np.outer(axis, axis))[np.tril_indices(3)]
+    tensors = mva.Tensors(np.broadcast_to(components, (*grid.shape, 6)), grid)
+    point = mva.Linear(store.turn).map([25, -25, 30])
+    result = mva.tumour(store(head.labels), point=point, days=60, rho=0.001, tensors=tensors)
+    return {"image": store.back(result.density)}
+
+
+def tumour_fit(head, store):
+    distances = np.linalg.norm(world_points(head.t1.grid) - [25, -25, 25], axis=3) + 3.0 * head.labels.data
+    masks = [store(head.t1.with_data(distances < each)) for each in (20, 26)]
+    fit = mva.tumour_fit(store(head.labels), [(0, *masks)], speed=0.1, fill="mirror", uniform=True)
+    return {"image": store.back(fit.forecast), "mm": mva.Linear(store.turn).inverse().map(fit.point)}
+
+
+def elastic(head, store):
+    gravity = store.turn[:3, :3] @ [2, -9, 3]
+    return {"mm": 20 * store.vectors(mva.elastic(store(head.labels), gravity=gravity, element_mm=7).warp)}
+
+
+def eikonal(head, store):
+    times = mva.eikonal(store(head.mask), point=mva.Linear(store.turn).map([25, -25, 30])).times
+    return {"image": np.nan_to_num(store.back(times))}
 
 
 def compare(head, store):
@@ -166,6 +192,10 @@ CASES = {
         "image": store.back(mva.jacobian(store.warp(smooth_warp(head.t1.grid, 3))))
     },
     "tumour": tumour,
+    "tumour with tensors": tumour_with_tensors,
+    "tumour-fit": tumour_fit,
+    "elastic": elastic,
+    "eikonal": eikonal,
     "simulate": lambda head, store: {"image": store.back(mva.simulate_mri(store(head.labels)).image)},
     "compare": compare,
 }

@@ -150,5 +150,25 @@ def numpy_tumour(tissue, start, days, diffusion, rho, output):
     save(whole, image, output)
 
 
+def scikit_fmm(mask, i, j, k, output):
+    """Second-order distances from a voxel, on the mask's bounding box. The call's own time is kept too."""
+    import time
+    from pathlib import Path
+
+    import numpy as np
+    import skfmm
+
+    image, inside = load(mask)
+    start = time.perf_counter()
+    box = tuple(slice(index.min(), index.max() + 1) for index in np.nonzero(inside))
+    level = np.ones(inside.shape)
+    level[int(i), int(j), int(k)] = 0
+    masked = np.ma.MaskedArray(np.ascontiguousarray(level[box]), np.ascontiguousarray(inside[box] == 0))
+    times = np.full(inside.shape, np.nan, np.float32)
+    times[box] = np.ma.filled(skfmm.distance(masked, dx=image.header.get_zooms()), np.nan)
+    Path("seconds.txt").write_text(str(time.perf_counter() - start))
+    save(times, image, output)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

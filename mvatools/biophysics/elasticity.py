@@ -23,6 +23,7 @@ from mvatools.core.labels import label_values
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.points import Points
+from mvatools.registration.fiducials import paired
 from mvatools.transforms.chain import Transform, apply_to_points
 from mvatools.transforms.regrid import mask_on_grid
 from mvatools.transforms.resample import resample
@@ -90,8 +91,8 @@ def elastic(
         )
     if drained_mm is not None and gravity is None:
         raise InputError("--drained needs --gravity, to say which way is down.")
-    fixed = ([] if driven else ["surface"]) if fixed is None else list(fixed)
-    if opening is not None and "surface" not in fixed and surface is None:
+    holds: list[Label] = ([] if driven else ["surface"]) if fixed is None else list(fixed)
+    if opening is not None and "surface" not in holds and surface is None:
         raise InputError("--opening frees a part of the outer surface, so it needs --fixed surface.")
 
     values = label_values(tissue, "tissue image")
@@ -102,7 +103,7 @@ def elastic(
         label_number(each, tissue, present, "--move"): _vector(by, "--move")
         for each, by in (move or {}).items()
     }
-    still = [label_number(each, tissue, present, "--fixed") for each in fixed if each != "surface"]
+    still = [label_number(each, tissue, present, "--fixed") for each in holds if each != "surface"]
     cavities = {
         label_number(each, tissue, present, "--pressure"): kpa for each, kpa in (pressure or {}).items()
     }
@@ -114,7 +115,7 @@ def elastic(
     made_of = {number: each for number, each in made_of.items() if number not in roles}
 
     labels, grid = _element_labels(Image(values, tissue.grid, {}), list(made_of), element_mm)
-    skinned = "surface" in fixed or surface is not None
+    skinned = "surface" in holds or surface is not None
     solid, void = np.isin(labels, list(made_of)), np.isin(labels, [*cavities, *[0] * (not skinned)])
     empty = void.astype(np.float32) if image else smoothed_steps(void)
     kinds = np.where(solid, np.searchsorted(list(made_of), labels), -1)
@@ -180,7 +181,7 @@ def elastic(
         deformation.mean_mm,
         deformation.strain,
         made_of,
-        fixed,
+        holds,
         len(young),
         [round(float(each), 4) for _, each in sorted(spacing.items())],
         solver.iterations,
@@ -280,12 +281,9 @@ class _Ties:
 
         if len(before.ras) != len(after.ras):
             raise InputError(f"--points has {len(before.ras)} points before and {len(after.ras)} after.")
-        targets = after.ras
-        if before.names and after.names and before.names != after.names:
-            if sorted(before.names) == sorted(set(after.names)):
-                targets = targets[[after.names.index(name) for name in before.names]]
+        targets = paired(before, after)
         voxels, places = np.argwhere(body.solid), body.grid.to_index(before.ras) * body.grid.extended
-        nearest = KDTree(voxels).query(places.round(3) + [1e-5, 2e-5, 3e-5])[1]
+        nearest = KDTree(voxels).query(places.round(3) + 1e-5 * np.arange(1, 4))[1]
         outside = np.abs(places - voxels[nearest]).max(axis=1) - 0.5
         if outside.max() > _FARTHEST_POINT:
             worst = int(outside.argmax())

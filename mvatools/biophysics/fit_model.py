@@ -133,7 +133,9 @@ def _joined(faces: Array, factors: Array, axis: int) -> Array:
 class Comparison:
     """Residuals: the blurred difference between the model's outlines and the scans', in living tissue."""
 
-    def __init__(self, blocks: Blocks, living: Array, outlines: Sequence[Outline], blur_mm: float = _BLUR_MM) -> None:
+    def __init__(
+        self, blocks: Blocks, living: Array, outlines: Sequence[Outline], blur_mm: float = _BLUR_MM
+    ) -> None:
         self.blocks, self.outlines = blocks, outlines
         seen = [block_means(each.mask & living, blocks.factors) for each in outlines]
         self.box = bounding_box(sum(seen) > 0, np.ceil(_COMPARED_MM / blocks.spacing).astype(int))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvatools.biophysics.fit_model import SIZES, ORIGIN, VARIATION, WIDTH, Bracket, Comparison, State
+from mvatools.biophysics.fit_model import ORIGIN, SIZES, VARIATION, WIDTH, Bracket, Comparison, State
 from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.core.messages import track
@@ -18,7 +18,7 @@ from mvatools.core.threads import map_threads
 WIDTH_RANGE_MM = 0.4, 16.0
 # Changes to the origin, to a logarithm, and to a region's log factor.
 _NUDGE, _FARTHEST, _SETTLED = (0.4, 0.03, 0.15), (6.0, 0.5, 1.5), (0.1, 0.005, 0.05)
-_VARIATION_COST = 0.002  # of a unit log factor, as a share of the misfit without any
+_VARIATION_COST = 0.0005  # of a unit log factor, as a share of the misfit without any
 _PATCH_MM = 16.0  # outline errors farther apart than this are taken as independent
 _OUTLINE_BIAS_MM = 0.2  # each outline as a whole may be drawn this much too wide or narrow (one SD)
 
@@ -43,7 +43,9 @@ class Trial:
 class Search:
     def __init__(self, comparison: Comparison, terms: Array, horizon: float) -> None:
         self.comparison, self._horizon, self.runs = comparison, horizon, 0
-        self._moving = np.flatnonzero(self._sizes(comparison.blocks.extended, 1, bool(comparison.blocks.variation)))
+        self._moving = np.flatnonzero(
+            self._sizes(comparison.blocks.extended, 1, bool(comparison.blocks.variation))
+        )
         self._priors = np.zeros(len(terms))
         if (first := self._try(terms)) is None:
             raise ResultError(

@@ -4,9 +4,9 @@ import numpy as np
 
 from mvatools.core.grid import Array
 
-REGIONS = 12
+REGIONS = 16
 MOST_FACTOR = 10.0
-_BLEND = 0.4  # the regions' overlap, in tumour radii
+_BLEND = 0.35  # the regions' overlap, in tumour radii
 _SAMPLES, _ROUNDS = 5000, 10
 
 
@@ -23,10 +23,16 @@ class Variation:
             distances = np.linalg.norm(places[:, None] - centres, axis=2).min(axis=1)
         for _ in range(_ROUNDS):
             owners = np.linalg.norm(places[:, None] - centres, axis=2).argmin(axis=1)
-            centres = [places[owners == at].mean(axis=0) if at in owners else old for at, old in enumerate(centres)]
+            centres = [
+                places[owners == at].mean(axis=0) if at in owners else old for at, old in enumerate(centres)
+            ]
         axes = np.ix_(*(np.arange(size) * step for size, step in zip(tumour.shape, spacing_mm)))
-        squares = np.array([sum((axis - at) ** 2 for axis, at in zip(axes, each)) for each in centres], np.float32)
-        weights = np.exp((squares.min(axis=0) - squares).clip(-30 * radius**2 * _BLEND**2) / (_BLEND * radius) ** 2)
+        squares = np.array(
+            [sum((axis - at) ** 2 for axis, at in zip(axes, each)) for each in centres], np.float32
+        )
+        weights = np.exp(
+            (squares.min(axis=0) - squares).clip(-30 * radius**2 * _BLEND**2) / (_BLEND * radius) ** 2
+        )
         weights /= weights.sum(axis=0)
         # The log factor averages 0 in the tumour, so D keeps its meaning there.
         self._bases = weights - weights[:, tumour].mean(axis=1)[:, None, None, None]

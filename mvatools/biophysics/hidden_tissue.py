@@ -59,7 +59,8 @@ def _mirror(brain: Brain, tumour: Array) -> Array | None:
     own = Grid.centred(grid.shape, grid.spacing_mm.round(4))
     coarse, head = blocks_grid(own, factors.astype(int)), brain.living | tumour | (brain.csf > 0.5)
     shades = gaussian(block_means(np.float32(1) * head + brain.living + brain.white, factors), 0.7)
-    voxels = np.argwhere(block_means(head & ~tumour, factors) > 0.5)
+    hidden = np.minimum(10 * gaussian(block_means(tumour, factors), 0.7), 1)
+    voxels = np.argwhere((block_means(head, factors) > 0.5) & (hidden < 0.5))
     voxels = voxels[:: 1 + len(voxels) // _PLANE_POINTS]
     if len(voxels) < 100:
         return None
@@ -72,12 +73,13 @@ def _mirror(brain: Brain, tumour: Array) -> Array | None:
         matrix[:3] -= 2 * np.outer(normal, [*normal, -normal @ centre - terms[0]])
         return matrix
 
-    def opposite(terms: Array, axis: int) -> Array:
+    def opposite(volume: Array, terms: Array, axis: int) -> Array:
         places = map_points(coarse.inverse @ reflection(terms, axis) @ coarse.affine, voxels)
-        return map_coordinates(shades, (places * grid.extended).T, order=1)
+        return map_coordinates(volume, (places * grid.extended).T, order=1)
 
     def difference(terms: Array, axis: int) -> float:
-        return float(np.square(opposite(terms, axis) - values).mean())
+        shown = 1 - opposite(hidden, terms, axis)
+        return float(shown @ np.square(opposite(shades, terms, axis) - values) / max(shown.sum(), 1))
 
     settings = {"initial_simplex": 5 * np.eye(len(axes) + 1, len(axes), -1), "xatol": 0.1, "fatol": 1.0}
     found = [
@@ -85,6 +87,6 @@ def _mirror(brain: Brain, tumour: Array) -> Array | None:
         for axis in range(len(axes))
     ]
     best, axis = min(found, key=lambda each: each[0].fun)
-    if np.mean(opposite(best.x, axis) < 0.5) > _MOST_ASYMMETRY:
+    if np.mean(opposite(shades, best.x, axis) < 0.5) > _MOST_ASYMMETRY:
         return None
     return (own.inverse @ reflection(best.x, axis) @ own.affine) * np.append(grid.extended, 1)[:, None]

@@ -30,8 +30,8 @@ from mvatools.kernels.separable import resize
 
 USUAL_SPEED = 2 * math.sqrt(options.DIFFUSION_MM2_PER_DAY * options.RHO_PER_DAY)
 _COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
-_COARSE_ROUNDS, _FINE_ROUNDS, _UNEVEN_ROUNDS = 12, 3, 8
-_UNEVEN_BLUR_MM = 4.0
+_COARSE_ROUNDS, _FINE_ROUNDS = 12, 3
+_UNEVEN_STAGES = ((5.0, 6), (2.5, 3))  # the residuals' blur in mm, and the rounds
 _UNEVEN_BELOW_DICE, _UNEVEN_COST, _CORE_WEIGHT = 0.85, 0.8, 0.6
 _LEAST_DICE, _POOR_DICE, _FARTHEST_POINT_MM = 0.5, 0.75, 15.0
 
@@ -204,7 +204,7 @@ def _searched(
     runs, best, factors = search.runs, search.best, factors_for(_FINE_MM)
     dice = coarse.dice(len(outlines) - 1, best.states[-1])
     if dice < _UNEVEN_BELOW_DICE and not uniform and (varied := _with_variation(search, brain)):
-        return varied.comparison, varied, runs + varied.runs, dice
+        return varied.comparison, varied, varied.runs, dice
     if best.width < _FINE_BELOW_WIDTH_MM and (factors < coarse.blocks.factors).any():
         fine = Comparison(Blocks(brain, grey_ratio, factors), brain.living, outlines)
         search = Search(fine, best.terms, float(best.ages.max()))
@@ -216,19 +216,25 @@ def _searched(
 def _with_variation(plain: Search, brain: Brain) -> Search | None:
     """The fit with diffusion that varies from region to region, if that explains much more."""
     blocks = plain.comparison.blocks
-    comparison = Comparison(blocks, brain.living, plain.comparison.outlines, _UNEVEN_BLUR_MM)
-    tumour = block_means(np.logical_or.reduce([each.mask for each in comparison.outlines]), blocks.factors) > 0
+    outlines = plain.comparison.outlines
+    tumour = block_means(np.logical_or.reduce([each.mask for each in outlines]), blocks.factors) > 0
     blocks.variation = Variation(tumour, blocks.spacing)
     # A core's shape also comes from its own bulk, so it says less about the tracts than the oedema's does.
-    lowest = min(each.level for each in comparison.outlines)
-    comparison.weights[[each.level > lowest for each in comparison.outlines]] = _CORE_WEIGHT
-    search = Search(comparison, plain.best.terms, float(plain.best.ages.max()))
-    before = search.best.cost
-    search.descend(_UNEVEN_ROUNDS, 0.02)
-    if search.best.cost < _UNEVEN_COST * before:
-        return search
-    blocks.variation = None
-    return None
+    lowest = min(each.level for each in outlines)
+    search, gains = plain, []
+    for blur_mm, rounds in _UNEVEN_STAGES:
+        comparison = Comparison(blocks, brain.living, outlines, blur_mm)
+        comparison.weights[[each.level > lowest for each in outlines]] = _CORE_WEIGHT
+        runs = search.runs
+        search = Search(comparison, search.best.terms, float(search.best.ages.max()))
+        before = search.best.cost
+        search.descend(rounds, 0.02)
+        search.runs += runs
+        gains.append(search.best.cost / before)
+        if gains[0] > _UNEVEN_COST:
+            blocks.variation = None
+            return None
+    return search
 
 
 def _densities(blocks: Blocks, brain: Brain, terms: Array, ages: list[float]) -> list[Array]:

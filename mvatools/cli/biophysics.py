@@ -169,7 +169,9 @@ def tumour_fit(
             case_sensitive=False, help="The tissue under the tumour. auto mirrors it if it is hidden."
         ),
     ] = "auto",
-    uniform: Annotated[bool, typer.Option("--uniform", help="Keep one D for each tissue, even if it fits badly.")] = False,
+    uniform: Annotated[
+        bool, typer.Option("--uniform", help="Keep one D for each tissue, even if it fits badly.")
+    ] = False,
     forecast_days: Annotated[
         float, typer.Option(help="How long after the last scan.")
     ] = options.FORECAST_DAYS,

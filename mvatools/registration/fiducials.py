@@ -53,7 +53,7 @@ def landmarks(
     error of a pair: one root mean square, or three deviations along the moving space's R, A and S.
     """
     check_choice("dof", dof, Literal[6, 7, 12])
-    source, target, planar = fixed.ras, _paired(fixed, moving), fixed.planar and moving.planar
+    source, target, planar = fixed.ras, paired(fixed, moving), fixed.planar and moving.planar
     matrix = fit(source, target, dof, planar)
     residuals = np.linalg.norm(map_points(matrix, source) - target, axis=1)
     mirrored = fit(source * [-1, 1, 1], target, min(dof, 7), planar)
@@ -90,7 +90,7 @@ def landmarks(
     return LandmarkResult(Linear(matrix, planar), fre, residuals.tolist(), fle, expected, form)
 
 
-def _paired(fixed: Points, moving: Points) -> Array:
+def paired(fixed: Points, moving: Points) -> Array:
     if len(fixed.ras) != len(moving.ras):
         raise InputError(
             f"There are {len(fixed.ras)} fixed and {len(moving.ras)} moving landmarks. "
