@@ -73,7 +73,7 @@ def fronts(_: Bench) -> None:
     shape = OBLIQUE @ np.diag([2.4, 0.4, 0.2]) @ OBLIQUE.T
     tissue, days = _image(np.full((31, 31, 31), 3), 2), 40
     places = _places(tissue.grid)
-    parts = _places(mva.Grid.centred((4, 4, 4), 0.5)).reshape(-1, 3)
+    parts = _places(mva.Grid.centred((2, 2, 2), 2 / 3**0.5)).reshape(-1, 3)  # a voxel's Gauss points
     covariance = np.eye(3) + 2 * 0.2 * days * shape
     forms = (
         np.einsum("...i,ij,...j", places + each, np.linalg.inv(covariance), places + each) for each in parts

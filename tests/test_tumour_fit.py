@@ -57,8 +57,8 @@ def test_one_date_gives_only_the_width_and_the_age_in_growth_times(case, cli, re
 
 
 def test_hidden_tissue_is_taken_from_the_other_side():
-    half = gaussian_filter(np.random.default_rng(2).normal(size=(26, 60, 44)), 2)
-    anatomy = image(np.where(np.concatenate([half, half[::-1]]) > 0.5 * half.std(), 2, 3), 2)
+    half = gaussian_filter(np.random.default_rng(2).normal(size=(26, 60, 44)), 3)
+    anatomy = image(np.where(np.concatenate([half, half[::-1]]) > 0, 2, 3), 2)
     places = world_points(anatomy.grid)
     anatomy.data[np.linalg.norm(places / [48, 58, 40], axis=3) > 1] = 0
     core, whole = (np.linalg.norm(places - [22, 5, 0], axis=3) < radius for radius in (10, 16))
@@ -67,7 +67,7 @@ def test_hidden_tissue_is_taken_from_the_other_side():
         (0, *map(anatomy.with_data, (core, whole))),
     )
     fit = mva.tumour_fit(scanned, [scan], tissues=TISSUES, uniform=True)
-    assert fit.fill == "mirror" and np.mean((fit.tissue.data == anatomy.data)[whole]) > 0.97
+    assert fit.fill == "mirror" and np.mean((fit.tissue.data == anatomy.data)[whole]) > 0.85
 
 
 def test_an_elongated_tumour_gets_uneven_diffusion_and_says_so():

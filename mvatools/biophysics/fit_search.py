@@ -41,8 +41,8 @@ class Trial:
 
 
 class Search:
-    def __init__(self, comparison: Comparison, terms: Array, horizon: float) -> None:
-        self.comparison, self._horizon, self.runs = comparison, horizon, 0
+    def __init__(self, comparison: Comparison, terms: Array, horizon: float, runs: int) -> None:
+        self.comparison, self._horizon, self.runs = comparison, horizon, runs + 1
         self._moving = np.flatnonzero(
             self._sizes(comparison.blocks.extended, 1, bool(comparison.blocks.variation))
         )
@@ -52,7 +52,7 @@ class Search:
                 "No tumour of this size can grow from the outlines' middle: the tissue there is cut off. "
                 "Check that the tissue map is aligned with the masks, or try --fill white."
             )
-        self.best, self.runs = first, 1
+        self.best = first
         self._priors[VARIATION] = _VARIATION_COST * first.cost
 
     def _sizes(self, origin: Array | float, log: float, variation: float) -> Array:

@@ -7,43 +7,41 @@ from scipy.ndimage import map_coordinates
 from scipy.optimize import minimize
 
 from mvatools.biophysics.brain import Brain
-from mvatools.biophysics.places import block_means, blocks_grid
+from mvatools.biophysics.places import block_factors, block_means, blocks_grid
 from mvatools.core.grid import Array, Grid, map_points
 from mvatools.core.intensity import bounding_box
 from mvatools.core.options import TissueFill
 from mvatools.filters.distances import signed_distance
 from mvatools.kernels.separable import gaussian
 
-_DEEP_MM = 2.5
-# Signs that the map shows the tumour: too much of it is not tissue, or too little is white matter.
-_MOST_HOLES, _LEAST_WHITE = 0.03, 0.4
+_DEEP_MM, _MOST_HOLES = 2.5, 0.03
+_FOLD_MM = 3.0
 _PLANE_MM, _PLANE_POINTS = 3.0, 4000
 _MOST_ASYMMETRY = 0.12  # of the brain, whose mirror image may fall outside it
 
 
-def filled(brain: Brain, tumour: Array, fill: TissueFill) -> tuple[Brain, TissueFill]:
-    """The brain with tissue under `tumour`, and how that was chosen."""
-    if fill == "none":
-        return brain, fill
+def has_holes(brain: Brain, tumour: Array) -> bool:
+    """Whether the map shows more than a little that is not tissue, deep in the tumour."""
     box = bounding_box(tumour, 1)
     depths = -signed_distance(np.ascontiguousarray(tumour[box]), brain.grid.spacing_mm.round(4))
     deep = depths >= min(_DEEP_MM + brain.grid.finest_mm / 2, depths.max())
-    has_holes = 1 - brain.living[box][deep].mean() > _MOST_HOLES
+    return bool(1 - brain.living[box][deep].mean() > _MOST_HOLES)
+
+
+def filled(brain: Brain, tumour: Array, fill: TissueFill) -> tuple[Brain, TissueFill]:
+    """The brain with tissue all through `tumour`, and its source: 'mirror' if possible, else 'white'."""
     white = np.ones(np.count_nonzero(tumour), np.float32)
     if fill != "white" and (mirror := _mirror(brain, tumour)) is not None:
-        opposite = map_points(mirror, np.argwhere(tumour)).T
-        grey_there, white_there, hidden = (
-            map_coordinates(each.astype(np.float32), opposite, order=1)
-            for each in (brain.grey, brain.white, tumour)
+        # The two sides' folds do not match in detail, so only the local mix of grey and white is copied.
+        opposite, sigmas = (
+            map_points(mirror, np.argwhere(tumour)).T,
+            _FOLD_MM / brain.grid.spacing_mm.round(4),
         )
-        if fill == "auto" and not has_holes:
-            shown = hidden < 0.5
-            if brain.white[tumour][shown].sum() >= _LEAST_WHITE * white_there[shown].sum():
-                return brain, "none"
-        # The tumour is there, so cells can live there, whatever the other side holds.
-        white, fill = np.where(hidden < 0.5, 1 - grey_there.round(), white), "mirror"
-    elif fill == "auto" and not has_holes:
-        return brain, "none"
+        grey_there, white_there = (
+            map_coordinates(gaussian((each * ~tumour).astype(np.float32), sigmas), opposite, order=1)
+            for each in (brain.grey, brain.white)
+        )
+        white, fill = (white_there + 0.01) / (grey_there + white_there + 0.01), "mirror"
     else:
         fill = "white"
     shares = {name: getattr(brain, name).astype(np.float32) for name in ("csf", "grey", "white")}
@@ -54,10 +52,10 @@ def filled(brain: Brain, tumour: Array, fill: TissueFill) -> tuple[Brain, Tissue
 def _mirror(brain: Brain, tumour: Array) -> Array | None:
     """The reflection, from indices to indices, under which the brain is most like itself, if it is."""
     grid = brain.grid
-    factors = np.where(grid.extended, np.maximum(np.rint(_PLANE_MM / grid.spacing_mm.round(4)), 1), 1)
+    factors = block_factors(grid, _PLANE_MM)
     # A frame of the voxels' own, so that the header's pose cannot matter.
     own = Grid.centred(grid.shape, grid.spacing_mm.round(4))
-    coarse, head = blocks_grid(own, factors.astype(int)), brain.living | tumour | (brain.csf > 0.5)
+    coarse, head = blocks_grid(own, factors), brain.living | tumour | (brain.csf > 0.5)
     shades = gaussian(block_means(np.float32(1) * head + brain.living + brain.white, factors), 0.7)
     hidden = np.minimum(10 * gaussian(block_means(tumour, factors), 0.7), 1)
     voxels = np.argwhere((block_means(head, factors) > 0.5) & (hidden < 0.5))

@@ -7,19 +7,18 @@ from mvatools.biophysics.brain import Brain
 from mvatools.biophysics.elements import moduli
 from mvatools.biophysics.materials import FLUID, Material
 from mvatools.biophysics.multigrid import Equilibrium
-from mvatools.biophysics.places import block_means, blocks_grid
+from mvatools.biophysics.places import block_factors, block_means, blocks_grid
 from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.transforms.warp import Warp
 
-_ELEMENT_MM, _TOLERANCE = 2.5, 1e-4
+_ELEMENT_MM, _TOLERANCE = 2.0, 1e-4
 
 
 def mass_effect(brain: Brain, swelling: Array) -> Warp:
     """`swelling` is the share of its volume that each voxel would gain if nothing held it."""
     grid, tissue = brain.grid, brain.grey + brain.white
-    factors = np.where(grid.extended, np.maximum(np.floor(_ELEMENT_MM / grid.spacing_mm.round(4)), 1), 1)
-    factors = factors.astype(int)
+    factors = block_factors(grid, _ELEMENT_MM)
     share, filled = (block_means(each, factors) for each in (tissue, tissue + brain.csf))
     body = Body(filled >= 0.5, blocks_grid(grid, factors))
     solid = np.minimum(share / np.maximum(filled, 0.5), 1)[body.solid].astype(np.float64)

@@ -9,13 +9,10 @@ import numpy as np
 from mvatools.biophysics.brain import Brain
 from mvatools.biophysics.fit_estimates import Estimates, estimates
 from mvatools.biophysics.fit_landscape import Landscape, landscape
-from mvatools.biophysics.fit_model import OLDEST, ORIGIN, VARIATION, Blocks, Comparison, Outline, logit
+from mvatools.biophysics.fit_model import OLDEST, ORIGIN, VARIATION, Blocks, Outline, logit
 from mvatools.biophysics.fit_outlines import Scan, checked_extent, outlines_of
-from mvatools.biophysics.fit_search import Search
-from mvatools.biophysics.fit_start import eikonal_guess
-from mvatools.biophysics.fit_variation import REGIONS, Variation
+from mvatools.biophysics.fit_stages import fitted
 from mvatools.biophysics.growth import OUTLINE_NAMES, checked_thresholds
-from mvatools.biophysics.hidden_tissue import filled
 from mvatools.biophysics.places import block_means, subdivided
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
@@ -29,10 +26,6 @@ from mvatools.filters.distances import signed_distance
 from mvatools.kernels.separable import resize
 
 USUAL_SPEED = 2 * math.sqrt(options.DIFFUSION_MM2_PER_DAY * options.RHO_PER_DAY)
-_COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
-_COARSE_ROUNDS, _FINE_ROUNDS = 12, 3
-_UNEVEN_STAGES = ((5.0, 6), (2.5, 3))  # the residuals' blur in mm, and the rounds
-_UNEVEN_BELOW_DICE, _UNEVEN_COST, _CORE_WEIGHT = 0.85, 0.8, 0.6
 _LEAST_DICE, _POOR_DICE, _FARTHEST_POINT_MM = 0.5, 0.75, 15.0
 
 
@@ -113,10 +106,10 @@ def tumour_fit(
     outlines = [each for each in drawn if uses_cores or each.level == levels[1]]
     if len({each.scan for each in outlines}) < len(days):
         raise InputError("With one threshold, each scan needs its oedema mask.")
-    brain, fill = filled(brain, checked_extent(brain, brain.window.pack(anywhere, bool)), fill)
-
-    coarse, search, runs, uniform_dice = _searched(brain, grey_ratio, outlines, uniform)
-    best, covariance, blocks = search.best, search.covariance(), search.comparison.blocks
+    tumour = checked_extent(brain, brain.window.pack(anywhere, bool))
+    fit = fitted(brain, tumour, outlines, grey_ratio, fill, uniform)
+    brain, search = fit.brain, fit.search
+    best, covariance, blocks = search.best, fit.covariance, search.comparison.blocks
     has_both = len({each.level for each in outlines}) == 2
     found = estimates(best, covariance, days, levels if has_both else None)
     rho = found.model_rho or (speed or USUAL_SPEED) / (2 * best.width)
@@ -146,7 +139,7 @@ def tumour_fit(
         factors = blocks.variation.factors(best.terms[VARIATION])[block_means(last[-1], blocks.factors) > 0]
         variation = float(factors.min()), float(factors.max())
         warn(
-            f"One D for each tissue gave a Dice of only {uniform_dice:.2f}, so it was let vary from "
+            f"One D for each tissue gave a Dice of only {fit.uniform_dice:.2f}, so it was let vary from "
             f"{variation[0]:.2g} to {variation[1]:.2g} times its mean. --uniform forbids that."
         )
     result = TumourFit(
@@ -163,12 +156,12 @@ def tumour_fit(
         shared,
         2 * best.width * rho,
         variation,
-        uniform_dice,
-        fill,
+        fit.uniform_dice,
+        fit.fill,
         levels,
         float(blocks.spacing[blocks.extended].max()),
-        runs,
-        lambda: landscape(coarse, best, days, found.model_rho),
+        search.runs,
+        lambda: landscape(fit.coarse, best, days, found.model_rho),
     )
     dice = max(each.dice or 0.0 for each in agreement if each.day == days[-1])
     if dice < _LEAST_DICE:
@@ -180,61 +173,6 @@ def tumour_fit(
             f"The model matches the last scan with a Dice of only {dice:.2f}, so its parameters mean little."
         )
     return result
-
-
-def _searched(
-    brain: Brain, grey_ratio: float, outlines: list[Outline], uniform: bool
-) -> tuple[Comparison, Search, int, float | None]:
-    """On coarse blocks and then, if the front is narrow, on fine ones.
-
-    Returns the coarse comparison, the search, the count of runs and, if a uniform fit was set aside, its Dice.
-    """
-    grid = brain.grid
-
-    def factors_for(size_mm: float) -> Array:
-        return np.maximum(np.rint(size_mm / grid.spacing_mm.round(4) - 1e-3) * grid.extended, 1).astype(int)
-
-    coarse = Comparison(Blocks(brain, grey_ratio, factors_for(_COARSE_MM)), brain.living, outlines)
-    origin, width = eikonal_guess(coarse, brain.living)
-    sizes = np.log(np.maximum(coarse.seen_ml, 1e-3))
-    horizon = 8 + (250 * coarse.seen_ml.max()) ** (1 / 3) / width
-    terms = np.r_[origin, math.log(width), np.zeros(REGIONS), sizes]
-    search = Search(coarse, terms, horizon)
-    search.descend(_COARSE_ROUNDS)
-    runs, best, factors = search.runs, search.best, factors_for(_FINE_MM)
-    dice = coarse.dice(len(outlines) - 1, best.states[-1])
-    if dice < _UNEVEN_BELOW_DICE and not uniform and (varied := _with_variation(search, brain)):
-        return varied.comparison, varied, varied.runs, dice
-    if best.width < _FINE_BELOW_WIDTH_MM and (factors < coarse.blocks.factors).any():
-        fine = Comparison(Blocks(brain, grey_ratio, factors), brain.living, outlines)
-        search = Search(fine, best.terms, float(best.ages.max()))
-        search.descend(_FINE_ROUNDS)
-        runs += search.runs
-    return coarse, search, runs, None
-
-
-def _with_variation(plain: Search, brain: Brain) -> Search | None:
-    """The fit with diffusion that varies from region to region, if that explains much more."""
-    blocks = plain.comparison.blocks
-    outlines = plain.comparison.outlines
-    tumour = block_means(np.logical_or.reduce([each.mask for each in outlines]), blocks.factors) > 0
-    blocks.variation = Variation(tumour, blocks.spacing)
-    # A core's shape also comes from its own bulk, so it says less about the tracts than the oedema's does.
-    lowest = min(each.level for each in outlines)
-    search, gains = plain, []
-    for blur_mm, rounds in _UNEVEN_STAGES:
-        comparison = Comparison(blocks, brain.living, outlines, blur_mm)
-        comparison.weights[[each.level > lowest for each in outlines]] = _CORE_WEIGHT
-        runs = search.runs
-        search = Search(comparison, search.best.terms, float(search.best.ages.max()))
-        before = search.best.cost
-        search.descend(rounds, 0.02)
-        search.runs += runs
-        gains.append(search.best.cost / before)
-        if gains[0] > _UNEVEN_COST:
-            blocks.variation = None
-            return None
-    return search
 
 
 def _densities(blocks: Blocks, brain: Brain, terms: Array, ages: list[float]) -> list[Array]:
@@ -264,7 +202,7 @@ def _agreement(
         size = count * grid.spacing_mm[grid.extended].prod()
         radius = math.sqrt(size / math.pi) if grid.is_slice else (0.75 * size / math.pi) ** (1 / 3)
         sphere = float(np.mean(np.linalg.norm(voxels - voxels.mean(axis=0), axis=1) <= radius))
-    volumes = count * grid.voxel_ml, np.count_nonzero(model) * grid.voxel_ml
+    volumes = count * grid.voxel_ml, int(np.count_nonzero(model)) * grid.voxel_ml
     return Agreement(float(day), name, dice, sphere, *volumes)
 
 

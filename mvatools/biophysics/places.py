@@ -82,6 +82,11 @@ def block_means(volume: Array, factors: Sequence[int] | Array) -> Array:
     return np.ascontiguousarray(means)
 
 
+def block_factors(grid: Grid, size_mm: float) -> Array:
+    """How many voxels along each axis make a block of about this size."""
+    return np.maximum(np.rint(size_mm / grid.spacing_mm.round(4) - 1e-3) * grid.extended, 1).astype(int)
+
+
 def blocks_grid(grid: Grid, factors: Sequence[int] | Array) -> Grid:
     """The grid of `block_means`."""
     shape = -(-np.array(grid.shape3) // factors)

@@ -54,10 +54,22 @@ def _cells(under: Paint, density: Image, thresholds: Sequence[float]) -> Paint:
     return _lines(heat, density, thresholds, (RED, CYAN))
 
 
-def _pushed_row(shades: Image, warp: Warp) -> Row:
+def _pushed_rows(shades: Image, warp: Warp) -> list[Row]:
     moved = resample(shades.with_data(shades.data), [warp], shades.grid, "linear").image
-    paint = outlined(_anatomy(moved), lambda cut: cut.of(shades).round(), _YELLOW)
-    return "Deformed tissue, with its former boundaries in yellow", paint
+    sizes = Image(np.linalg.norm(warp.displacement, axis=3) * np.atleast_3d(moved.data != 0), shades.grid)
+    top, anatomy = float(sizes.data.max()) or 1.0, _anatomy(moved)
+    return [
+        (
+            "Deformed tissue, with its former boundaries in yellow",
+            outlined(anatomy, lambda cut: cut.of(shades, smooth=False).round(), _YELLOW),
+        ),
+        (
+            f"Displacement, from 0 (dark blue) to {top:.3g} mm (red)",
+            lambda cut: (
+                (0.8 * _ramp(cut.of(sizes) / top) + 0.3 * anatomy(cut)) * (cut.of(moved) != 0)[..., None]
+            ),
+        ),
+    ]
 
 
 def growth(tissue: Image, density: Image, thresholds: Sequence[float], pushed: Warp | None) -> Picture:
@@ -65,7 +77,7 @@ def growth(tissue: Image, density: Image, thresholds: Sequence[float], pushed: W
     caption = f"Cell density on the last day; outlines at {thresholds[0]} (red) and {thresholds[1]} (cyan)"
     rows = [(caption, _cells(_anatomy(shades), density, thresholds))]
     if pushed is not None:
-        rows.append(_pushed_row(shades, pushed))
+        rows += _pushed_rows(shades, pushed)
     return draw(rows, cuts_through(density.grid, density), letters=density.grid.spacing_known)
 
 
@@ -122,26 +134,19 @@ def _stacked(top: Picture, bottom: Picture) -> Picture:
 
 
 def deformation(tissue: Image, warp: Warp, image: Image | None) -> Picture:
-    moved = resample(tissue.with_data(tissue.data, labels={}), [warp], tissue.grid, "labels").image
-    sizes = Image(np.linalg.norm(warp.displacement, axis=3) * np.atleast_3d(moved.data != 0), tissue.grid)
-    top = float(sizes.data.max()) or 1.0
-    rows: list[Row] = [
-        _pushed_row(tissue, warp),
-        (
-            f"Displacement, from 0 (dark blue) to {top:.3g} mm (red)",
-            lambda cut: (
-                _ramp(cut.of(sizes, smooth=False) / top) * (cut.of(moved, smooth=False) != 0)[..., None]
-            ),
-        ),
-    ]
+    def bounded(under: Paint, labels: Image) -> Paint:
+        return outlined(under, lambda cut: cut.of(labels, smooth=False), RED)
+
+    rows = _pushed_rows(tissue, warp)
     if image is not None:
+        moved = resample(tissue.with_data(tissue.data, labels={}), [warp], tissue.grid, "labels").image
         scan = grey(resample(image.with_data(image.data), [], tissue.grid, "linear").image)
-        for caption, labels in (("Before", tissue), ("After: the boundaries should follow the edges", moved)):
-            rows.append(
-                (caption, outlined(scan, lambda cut, labels=labels: cut.of(labels, smooth=False), RED))
-            )  # type: ignore[misc]
-    cuts = cuts_through(tissue.grid, sizes.with_data((sizes.data / top) ** 4))
-    return draw(rows, cuts, letters=tissue.grid.spacing_known)
+        rows += [
+            ("Before", bounded(scan, tissue)),
+            ("After: the boundaries should follow the edges", bounded(scan, moved)),
+        ]
+    focus = Image((warp.displacement**2).sum(axis=3) * np.atleast_3d(tissue.data != 0), tissue.grid)
+    return draw(rows, cuts_through(tissue.grid, focus), letters=tissue.grid.spacing_known)
 
 
 def activation(result: EikonalResult) -> Picture:
