@@ -108,12 +108,13 @@ def test_the_spread_under_an_oblique_tensor_is_the_gaussian_of_covariance_2dt():
 
 def test_the_error_falls_as_the_grid_is_refined():
     tissue = image(np.full((15, 15, 15), 3), 2)
-    grow = lambda mm: mva.tumour(
-        tissue, point=(0, 0, 0), tissues=TISSUES, days=20, diffusion=0.2, rho=0, spacing_mm=mm
-    )
+    settings = {"point": (0, 0, 0), "tissues": TISSUES, "days": 20, "diffusion": 0.2, "rho": 0}
     profile = np.diff(erf((np.arange(16) - 7.5) * 2 / 18**0.5)) * (np.pi / 2) ** 0.5 / 2
     errors = [
-        np.abs(grow(mm).density.data - np.einsum("i,j,k", profile, profile, profile)).max()
+        np.abs(
+            mva.tumour(tissue, spacing_mm=mm, **settings).density.data
+            - np.einsum("i,j,k", profile, profile, profile)
+        ).max()
         for mm in (2, 1, 0.5)
     ]
     assert errors[0] > errors[1] > 3 * errors[2]

@@ -1,9 +1,7 @@
 """The deformation of a labelled body under loads, by linear finite elements."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -11,19 +9,19 @@ from scipy.ndimage import maximum_filter
 from mvatools.biophysics.body import Body, Deformation, shown_by_apply
 from mvatools.biophysics.edge_pull import EdgePull
 from mvatools.biophysics.elements import moduli, smoothed_steps
-from mvatools.biophysics.materials import FLUID_KG_PER_M3, Label, Material, label_number, materials_of
+from mvatools.biophysics.materials import FLUID, FLUID_KG_PER_M3, Label, Material, label_number, materials_of
 from mvatools.biophysics.multigrid import Equilibrium
-from mvatools.biophysics.places import Window, blocks_grid, point_text
+from mvatools.biophysics.places import Window, blocks_grid
+from mvatools.biophysics.ties import Ties
 from mvatools.core import options
 from mvatools.core.allowance import check_memory
 from mvatools.core.errors import InputError, ResultError, check_positive, check_range
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.core.labels import label_values
+from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.points import Points
-from mvatools.registration.fiducials import paired
 from mvatools.transforms.chain import Transform, apply_to_points
 from mvatools.transforms.regrid import mask_on_grid
 from mvatools.transforms.resample import resample
@@ -32,8 +30,6 @@ from mvatools.transforms.warp import Warp
 USUAL_ELEMENTS, _BYTES_PER_ELEMENT, _MOST_LABELS = 600_000, 700, 1000
 _LEAST_SHARE = 0.03  # of a voxel, that an element fills
 _KPA_PER_MM = 1e-6  # in one newton per cubic metre
-_POINT_STIFFNESS, _POINT_ROUNDS = 5.0, 8  # over that of the nodes around it
-_FARTHEST_POINT = 2.0  # elements outside the body
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,7 @@ class ElasticResult:
     strain: float  # the size that 99% of the elements stay under
     materials: dict[int, Material]
     fixed: list[Label]
+    drained_mm: float | None
     elements: int
     element_mm: list[float]
     iterations: int
@@ -76,7 +73,8 @@ def elastic(
     `fixed` lists the labels that stay put, or 'surface' for the outer surface, less the mask `opening`.
     By default that surface is held against gravity and pressure, if nothing else drives the body.
     The loads add up: `move` shifts labels by RAS mm; `points` takes one set to another; `surface` maps the
-    outer surface to its new place; `gravity` is in RAS m/s^2, with CSF bearing all but the top `drained_mm`;
+    outer surface to its new place; `gravity` is in RAS m/s^2, with CSF bearing all but the top `drained_mm`
+    (by default all, if a label is CSF);
     `pressure` makes labels cavities at so many kPa; the edges of `image` pull the labels' boundaries.
     """
     tissue.require_single("tissue image")
@@ -91,13 +89,14 @@ def elastic(
         )
     if drained_mm is not None and gravity is None:
         raise InputError("--drained needs --gravity, to say which way is down.")
-    holds: list[Label] = ([] if driven else ["surface"]) if fixed is None else list(fixed)
+    pressed = [0 if str(each).strip() == "0" else each for each in pressure or ()]
+    holds: list[Label] = ([] if driven or 0 in pressed else ["surface"]) if fixed is None else list(fixed)
     if opening is not None and "surface" not in holds and surface is None:
         raise InputError("--opening frees a part of the outer surface, so it needs --fixed surface.")
 
     values = label_values(tissue, "tissue image")
     present = [number for number in np.unique(values[values != 0]).tolist() if number]
-    if not 0 < len(present) <= _MOST_LABELS:
+    if not 0 < len(present) <= _MOST_LABELS or not looks_like_labels(tissue):
         raise InputError(f"The tissue image has {len(present)} non-zero values; give a mask or a label map.")
     shifts = {
         label_number(each, tissue, present, "--move"): _vector(by, "--move")
@@ -113,6 +112,9 @@ def elastic(
     shifts |= dict.fromkeys(still, np.zeros(3))
     made_of = materials_of(tissue, present, material or Material(), materials or {})
     made_of = {number: each for number, each in made_of.items() if number not in roles}
+
+    if drained_mm is None and FLUID in made_of.values():
+        drained_mm = 0.0
 
     labels, grid = _element_labels(Image(values, tissue.grid, {}), list(made_of), element_mm)
     skinned = "surface" in holds or surface is not None
@@ -149,7 +151,7 @@ def elastic(
         tethered = points is not None or image is not None
         load += _weight(body, density, _vector(gravity, "--gravity"), drained_mm, None if tethered else held)
 
-    ties = None if points is None else _Ties(body, *points, shear)
+    ties = None if points is None else Ties(body, *points, shear)
     edges = None if image is None else EdgePull(body, labels, young, image, reach_mm, pull)
     springs = [each.springs for each in (ties, edges) if each]
     solver = Equilibrium(
@@ -182,6 +184,7 @@ def elastic(
         deformation.strain,
         made_of,
         holds,
+        drained_mm,
         len(young),
         [round(float(each), 4) for _, each in sorted(spacing.items())],
         solver.iterations,
@@ -270,48 +273,3 @@ def _weight(
         submerged = ((depths - depths.min() + thickness - drained_mm) / thickness).clip(0, 1)
         density = density - submerged * FLUID_KG_PER_M3 * (density > 0)
     return body.spread(density * _KPA_PER_MM * body.brick.volume / 8, np.tile(gravity @ body.frame, 8))
-
-
-class _Ties:
-    """Springs that take points of the body to their targets. Their rest lengths are tuned until they do."""
-
-    def __init__(self, body: Body, before: Points, after: Points, shear: Array) -> None:
-        from scipy import sparse
-        from scipy.spatial import KDTree
-
-        if len(before.ras) != len(after.ras):
-            raise InputError(f"--points has {len(before.ras)} points before and {len(after.ras)} after.")
-        targets = paired(before, after)
-        voxels, places = np.argwhere(body.solid), body.grid.to_index(before.ras) * body.grid.extended
-        nearest = KDTree(voxels).query(places.round(3) + 1e-5 * np.arange(1, 4))[1]
-        outside = np.abs(places - voxels[nearest]).max(axis=1) - 0.5
-        if outside.max() > _FARTHEST_POINT:
-            worst = int(outside.argmax())
-            raise InputError(
-                f"Point {worst + 1}, at {point_text(before.ras[worst])}, is not in the body. The nearest "
-                f"place that is, is {point_text(body.grid.to_world(voxels[nearest[worst]]))} (RAS mm)."
-            )
-        directions = np.tile(np.eye(3), (len(places), 1))
-        self._probes = body.probes(voxels[nearest].repeat(3, 0), places.repeat(3, 0), directions)
-        self._wanted = ((targets - before.ras) @ body.frame * body.grid.extended).ravel()
-        self._strengths = (
-            _POINT_STIFFNESS * 8 * np.diag(body.brick.distortion).max() * shear[nearest].repeat(3)
-        )
-        self.springs: Any = self._probes.T @ sparse.diags_array(self._strengths) @ self._probes
-        self.load = np.zeros((body.node_count, 3))
-
-    def settle(self, solver: Equilibrium, load: Array, moves: Array) -> Array:
-        missing, previous = self._wanted, math.inf
-        for number in range(_POINT_ROUNDS):
-            self.load += (self._probes.T @ (self._strengths * missing)).reshape(-1, 3)
-            moves = solver.solve(load + self.load, moves, 1e-2 if number else 1e-5)
-            missing = self._wanted - self._probes @ moves.ravel()
-            if not 1e-3 * np.abs(self._wanted).max() < (error := np.abs(missing).max()) < 0.8 * previous:
-                break
-            previous = error
-        return moves
-
-    def error_mm(self, moves: Array) -> float:
-        return float(
-            np.linalg.norm((self._wanted - self._probes @ moves.ravel()).reshape(-1, 3), axis=1).max()
-        )

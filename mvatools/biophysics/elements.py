@@ -91,8 +91,8 @@ class Bricks:
 
     def corners_of(self, voxels: Array) -> Array:
         """The numbers (N, 8) of these voxels' nodes; -1 where the solid has none."""
-        firsts, steps = (np.ravel_multi_index(each.T, self._numbers.shape) for each in (voxels, CORNERS))
-        return self._numbers.reshape(-1)[firsts[:, None] + steps]
+        strides = np.array(self._numbers.strides) // self._numbers.itemsize
+        return self._numbers.reshape(-1)[(voxels @ strides)[:, None] + CORNERS @ strides]
 
     def spread(self, amounts: Array, pattern: Array, corners: Array | None = None) -> Array:
         """The sum at each node of a (24,) pattern, times each element's amount."""

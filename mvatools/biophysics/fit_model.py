@@ -138,7 +138,7 @@ class Comparison:
     ) -> None:
         self.blocks, self.outlines = blocks, outlines
         seen = [block_means(each.mask & living, blocks.factors) for each in outlines]
-        self.box = bounding_box(sum(seen) > 0, np.ceil(_COMPARED_MM / blocks.spacing).astype(int))
+        self.box = bounding_box(np.any(seen, axis=0), np.ceil(_COMPARED_MM / blocks.spacing).astype(int))
         self._seen = [each[self.box] for each in seen]
         self.capacity = np.ascontiguousarray(blocks.capacity[self.box])
         self._sigmas = blur_mm / blocks.spacing * blocks.extended

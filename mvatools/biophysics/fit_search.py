@@ -136,7 +136,7 @@ class Search:
         scores = np.array(
             [np.bincount(patches[self._used], each * best.residuals[self._used]) for each in self._rows]
         )
-        count = max(np.count_nonzero(scores.any(axis=0)), len(scores) + 1)
+        count = max(int(np.count_nonzero(scores.any(axis=0))), len(scores) + 1)
         pulls = [scores * math.sqrt(count / (count - len(scores)))]
         for at, outline in enumerate(comparison.outlines):
             change = comparison.residual(at, best.states[outline.scan], _OUTLINE_BIAS_MM) - best.residuals[at]

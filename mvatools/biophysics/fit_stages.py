@@ -18,7 +18,7 @@ from mvatools.core.options import TissueFill
 
 _COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
 _COARSE_ROUNDS, _FINE_ROUNDS = 14, 3
-_GOOD_DICE = 0.85
+_GOOD_DICE, _LEAST_UNEVEN_BLOCKS = 0.85, 500
 _UNEVEN_STAGES = ((5.0, 6), (2.5, 2))  # the residuals' blur in mm, and the rounds
 _UNEVEN_COST, _CORE_WEIGHT = 0.8, 0.6
 
@@ -51,7 +51,8 @@ def fitted(
         brain, fill = filled(brain, tumour, fill)
         search = _coarse(brain, outlines, grey_ratio, search.runs if search else 0)
     coarse, best, dice = search.comparison, search.best, _dice(search)
-    if dice < _GOOD_DICE and not uniform and (uneven := _with_variation(search, brain, tumour)):
+    may_vary = not uniform and np.count_nonzero(tumour) >= _LEAST_UNEVEN_BLOCKS * coarse.blocks.factors.prod()
+    if dice < _GOOD_DICE and may_vary and (uneven := _with_variation(search, brain, tumour)):
         # The outlines do not prove either model right, so the intervals reach to the uniform fit too.
         doubt = (uneven.best.terms - best.terms) / 2
         doubt[SIZES] = (uneven.best.ages - best.ages) / 2

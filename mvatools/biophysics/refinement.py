@@ -41,7 +41,7 @@ def refinement(
         steps_mm = _step_across_fibres(shapes[white[brain.living]], factors, extended)
         factors[extended] *= math.ceil(steps_mm / (_COARSEST_ANYWHERE * math.sqrt(diffusion / rho)))
 
-    voxels = math.prod((brain.living.shape * factors).tolist())
+    voxels = math.prod((factors * np.array(brain.living.shape)).tolist())
     steps = days / longest_step(2 * diffusion * float(((factors / spacing)[extended] ** 2).sum()), rho)
     cost = 1 if shapes is None else _TENSOR_COST
     if cost * voxels > MAX_VOXELS or steps > MAX_STEPS or cost * voxels * steps > MAX_UPDATES:

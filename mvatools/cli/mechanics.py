@@ -119,6 +119,7 @@ def elastic(
     if forward:
         forward.content = result.forward
     run.parameters |= {"material": result.materials, "fixed": result.fixed, "element": result.element_mm}
+    run.parameters["drained"] = result.drained_mm
     run.record(result, "largest_displacement_mm", "mean_displacement_mm", "strain", "elements", "iterations")
     run.record(result, "point_error_mm", "edge_distance_mm", "edge_share")
     held = ", ".join(map(str, result.fixed)) or "nothing"

@@ -11,12 +11,15 @@ BYTES_PER_VOXEL = {
     "chanvese": (4, 45),
     "demons": (20, 80),
     "denoise": (4, 40),
+    "eikonal": (0, 25),
+    "elastic": (0, 80),
     "em-segment": (3, 20),
     "ffd": (20, 80),
     "fluid": (20, 80),
     "rigid": (4, 25),
     "simulate mri": (4, 45),
     "tumour": (4, 20),
+    "tumour-fit": (0, 100),
 }
 _OTHER_COMMANDS = (0, 12)
 

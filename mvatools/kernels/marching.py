@@ -51,9 +51,9 @@ class Marcher:
         known = np.full(trial.size, np.inf, np.float32)
         heap = np.empty(np.count_nonzero(self._inside) + 2, np.int64)
         places = np.zeros(trial.size, np.int32)
-        shared = open_slowness, trial.reshape(-1), known, heap, places
+        shared = self._inside, open_slowness.reshape(-1), trial.reshape(-1), known, heap, places
         if self._along_axes:
-            _march_axes(1, *shared, self._tensors[0, [0, 2, 5]].astype(np.float64))
+            _march_axes(1, *shared, self._tensors[0])
         else:
             users = (np.asarray(each, np.int32) for each in (self._users.indptr, self._users.indices))
             _march_links(1, *shared, self._rows, self._tensors, self._weights, self._ends.ravel(), *users)
@@ -137,7 +137,7 @@ def _lower(heap: L1, places: I1, size: int, bits: I1, voxel: int) -> int:
     entry, at = (np.int64(bits[unsigned(voxel)]) << 32) | voxel, np.int64(places[unsigned(voxel)])
     if at == 0:
         size += 1
-        at = size
+        at = np.int64(size)
     while at > 1 and heap[unsigned(at >> 1)] > entry:
         heap[unsigned(at)] = above = heap[unsigned(at >> 1)]
         places[unsigned(above & 0xFFFFFFFF)] = at
@@ -205,18 +205,57 @@ def _root(times: D1, weights: D1, count: int, cost: float) -> float:
     return first + limit
 
 
+@inline
+def _by_wall(inside: B3, voxel: int) -> bool:
+    flat, columns, plane = inside.reshape(-1), inside.shape[2], inside.shape[1] * inside.shape[2]
+    clear = flat[voxel - 1] & flat[voxel + 1] & flat[voxel - columns] & flat[voxel + columns]
+    return not (clear & flat[voxel - plane] & flat[voxel + plane])
+
+
+@inline
+def _step_around(
+    done: int, inside: B3, slowness: F1, lengths: D1, trial: F1, heap: L1, places: I1, size: int
+) -> int:
+    """Walls cut stencils short. Straight steps to the 26 neighbours spare a front their staircase."""
+    _, rows, columns = inside.shape
+    now, bits = trial[done], trial.view(np.int32)
+    for step in range(27):
+        di, dj, dk = step // 9 - 1, step // 3 % 3 - 1, step % 3 - 1
+        voxel = done + (di * rows + dj) * columns + dk
+        ahead = slowness[unsigned(voxel)]
+        time = f32(now + (ahead + (slowness[done] or ahead)) / 2 * lengths[step])
+        if ahead == 0 or not now < time < trial[unsigned(voxel)]:
+            continue
+        if in_sight(inside, done // (rows * columns), done // columns % rows, done % columns, di, dj, dk):
+            trial[unsigned(voxel)] = time
+            size = _lower(heap, places, size, bits, voxel)
+    return size
+
+
+@inline
+def _measure_steps(tensor: F1, lengths: D1) -> None:
+    for step in range(14):
+        lengths[step] = lengths[26 - step] = _length(tensor, step // 9 - 1, step // 3 % 3 - 1, step % 3 - 1)
+
+
 @kernel
 def _march_axes(
-    start: int, stop: int, volume: F3, trial: F1, known: F1, heap: L1, places: I1, per_axis: D1
+    start: int, stop: int, inside: B3, slowness: F1, trial: F1, known: F1, heap: L1, places: I1, tensor: F1
 ) -> None:
-    slowness, bits = volume.reshape(-1), trial.view(np.int32)
-    strides = (volume.shape[1] * volume.shape[2], volume.shape[2], 1)
+    bits, lengths = trial.view(np.int32), np.empty(27)
+    strides, per_axis = (
+        (inside.shape[1] * inside.shape[2], inside.shape[2], 1),
+        (tensor[0], tensor[2], tensor[5]),
+    )
+    _measure_steps(tensor, lengths)
     times, weights = np.empty(3), np.empty(3)
     size = _fill(heap, places, trial)
     while size:
         done = _pop(heap, places, size)
         size -= 1
         known[unsigned(done)] = now = trial[unsigned(done)]
+        if _by_wall(inside, done):
+            size = _step_around(done, inside, slowness, lengths, trial, heap, places, size)
         for side in range(6):
             voxel = done + (1 - 2 * (side & 1)) * strides[side >> 1]
             cost = np.float64(slowness[unsigned(voxel)]) ** 2
@@ -226,7 +265,7 @@ def _march_axes(
             for axis in range(3):
                 step = strides[axis]
                 times[count], weights[count] = _upwind(
-                    known, voxel, voxel - step, voxel + step, per_axis[axis], cost
+                    known, voxel, voxel - step, voxel + step, np.float64(per_axis[axis]), cost
                 )
                 count += times[count] < np.inf
             time = max(f32(_root(times, weights, count, cost)), now)
@@ -239,7 +278,8 @@ def _march_axes(
 def _march_links(
     start: int,
     stop: int,
-    volume: F3,
+    inside: B3,
+    slowness: F1,
     trial: F1,
     known: F1,
     heap: L1,
@@ -251,32 +291,25 @@ def _march_links(
     first_user: I1,
     users: I1,
 ) -> None:
-    """Walls cut some links of a stencil, so a plain step across each face is tried as well."""
-    slowness, bits = volume.reshape(-1), trial.view(np.int32)
-    strides = (volume.shape[1] * volume.shape[2], volume.shape[2], 1)
+    bits, lengths = trial.view(np.int32), np.empty(27)
     times, weights = np.empty(6), np.empty(6)
     size = _fill(heap, places, trial)
     while size:
         done = _pop(heap, places, size)
         size -= 1
         known[done] = now = trial[done]
-        for side in range(-6, first_user[done + 1] - first_user[done]):
-            axis = (side + 6) >> 1
-            voxel = (
-                done + (1 - 2 * (side & 1)) * strides[axis] if side < 0 else users[first_user[done] + side]
-            )
-            cost, row = np.float64(slowness[voxel]) ** 2, rows[voxel]
+        if _by_wall(inside, done):
+            _measure_steps(tensors[rows[done]], lengths)
+            size = _step_around(done, inside, slowness, lengths, trial, heap, places, size)
+        for voxel in users[first_user[done] : first_user[done + 1]]:
+            cost, row, count = np.float64(slowness[voxel]) ** 2, rows[voxel], 0
             if cost == 0 or known[voxel] < np.inf:
                 continue
-            if side < 0:
-                time = f32(now + slowness[voxel] * _length(tensors[row], axis == 0, axis == 1, axis == 2))
-            else:
-                count = 0
-                for term in range(6):
-                    one, two = ends[12 * row + 2 * term], ends[12 * row + 2 * term + 1]
-                    times[count], weights[count] = _upwind(known, voxel, one, two, per_link[row, term], cost)
-                    count += times[count] < np.inf
-                time = max(f32(_root(times, weights, count, cost)), now)
+            for term in range(6):
+                one, two = ends[12 * row + 2 * term], ends[12 * row + 2 * term + 1]
+                times[count], weights[count] = _upwind(known, voxel, one, two, per_link[row, term], cost)
+                count += times[count] < np.inf
+            time = max(f32(_root(times, weights, count, cost)), now)
             if time < trial[voxel]:
                 trial[voxel] = time
-                size = _lower(heap, places, size, bits, voxel)
+                size = _lower(heap, places, size, bits, np.int64(voxel))
