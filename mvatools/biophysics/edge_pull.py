@@ -14,10 +14,10 @@ from mvatools.core.threads import map_threads
 from mvatools.kernels.separable import finite_values, gaussian
 
 _ROUNDS, _SETTLED, _ROUND_TOLERANCE = 20, 0.02, 0.03
-_SPRING_MM = 2.0  # at a pull of 1, an edge pulls as hard as a layer of the body this thick
+_SPRING_MM = 1.5  # at a pull of 1, an edge pulls as hard as a layer of the body this thick
 _NORMAL_VOXELS, _BLUR_VOXELS, _PATTERN_VOXELS = 1.5, 0.7, 3
 _WEAKEST_MATCH, _FAR_PENALTY = 0.4, 0.5
-_LEAST_OVERLAP = 0.1
+_LEAST_OVERLAP, _MOST_FACES = 0.1, 50_000
 
 
 class EdgePull:
@@ -37,7 +37,9 @@ class EdgePull:
         self._values = gaussian(values, _BLUR_VOXELS * voxel_mm / image.grid.finest_mm * image.grid.per_voxel)
         self._step, self._steps = voxel_mm / 2, max(round(2 * reach_mm / voxel_mm), 2)
 
-        voxels, places, normals, areas = _faces(body, labels)
+        faces = _faces(body, labels)
+        stride = 1 + len(faces[0]) // _MOST_FACES
+        voxels, places, normals, areas = (each[::stride] for each in faces)
         self._places, self._normals = body.grid.to_world(places), normals @ body.frame.T
         half = np.divide(values.shape, 2)
         seen = (np.abs(image.grid.to_index(self._places) * image.grid.extended + 0.5 - half) <= half).all(
@@ -48,7 +50,7 @@ class EdgePull:
         self._probes = body.probes(voxels, places, normals)
         self._shifts = [body.probes(voxels, places, np.tile(axis, (len(voxels), 1))) for axis in body.frame]
         elements = body.solid.cumsum().reshape(labels.shape)[tuple(voxels.T)] - 1
-        self._strengths = pull * seen * areas * young[elements] / _SPRING_MM
+        self._strengths = pull * stride * seen * areas * young[elements] / _SPRING_MM
         self.springs = self._probes.T @ sparse.diags_array(self._strengths) @ self._probes
 
         kinds = np.unique(np.append(labels, 0), return_inverse=True)[1][:-1].reshape(labels.shape)
@@ -109,7 +111,8 @@ class EdgePull:
             float(found.mean()),
             float(np.abs(gaps).sum() / max(found.sum(), 1)),
         )
-        return gaps
+        # An edge much farther off than the others is probably the wrong one.
+        return gaps / (1 + (gaps / max(3 * self.distance_mm, self._step)) ** 2)
 
 
 def _faces(body: Body, labels: Array) -> list[Array]:

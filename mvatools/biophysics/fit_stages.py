@@ -1,12 +1,13 @@
 """The order of a tumour fit: the plain model first, and more only where the outlines call for it."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from mvatools.biophysics.brain import Brain
-from mvatools.biophysics.fit_model import SIZES, Blocks, Comparison, Outline
+from mvatools.biophysics.fit_model import ORIGIN, SIZES, WIDTH, Blocks, Comparison, Outline
 from mvatools.biophysics.fit_search import Search
 from mvatools.biophysics.fit_start import eikonal_guess
 from mvatools.biophysics.fit_variation import REGIONS, Variation
@@ -18,6 +19,7 @@ from mvatools.core.options import TissueFill
 
 _COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
 _COARSE_ROUNDS, _FINE_ROUNDS = 14, 3
+_WIDE_MM, _SCOUT_MM, _SCOUT_REACH_MM, _SCOUT_ROUNDS = 5.0, 4.0, 10.0, 5
 _GOOD_DICE, _LEAST_UNEVEN_BLOCKS = 0.85, 500
 _UNEVEN_STAGES = ((5.0, 6), (2.5, 2))  # the residuals' blur in mm, and the rounds
 _UNEVEN_COST, _CORE_WEIGHT = 0.8, 0.6
@@ -41,10 +43,8 @@ def fitted(
     if fill == "none":
         search = _coarse(brain, outlines, grey_ratio)
     elif fill == "auto" and not has_holes(brain, tumour):
-        try:
+        with suppress(ResultError):
             search = _coarse(brain, outlines, grey_ratio)
-        except ResultError:
-            search = None
     if search and (fill == "none" or _dice(search) >= _GOOD_DICE):
         fill = "none"
     else:
@@ -77,6 +77,29 @@ def _coarse(brain: Brain, outlines: list[Outline], grey_ratio: float, runs: int 
     terms = np.r_[origin, math.log(width), np.zeros(REGIONS), np.log(np.maximum(comparison.seen_ml, 1e-3))]
     search = Search(comparison, terms, 8 + (250 * comparison.seen_ml.max()) ** (1 / 3) / width, runs)
     search.descend(_COARSE_ROUNDS)
+    return _from_other_origins(search, origin, brain, grey_ratio) if search.best.width > _WIDE_MM else search
+
+
+def _from_other_origins(search: Search, guess: Array, brain: Brain, grey_ratio: float) -> Search:
+    """A wide front first shows where its cells are trapped, which may be far from where they came from.
+
+    So the misfit has several minima. Larger blocks make it cheap to look for the others.
+    """
+    blocks, best = Blocks(brain, grey_ratio, block_factors(brain.grid, _SCOUT_MM)), search.best
+    comparison, horizon = Comparison(blocks, brain.living, search.comparison.outlines), float(best.ages.max())
+    axes, scouts = _SCOUT_REACH_MM * np.eye(3)[blocks.extended], []
+    for origin in (guess, *(guess + axes), *(guess - axes)):
+        with suppress(ResultError):  # no tissue there
+            scouts.append(Search(comparison, np.r_[origin, best.terms[WIDTH:]], horizon, 0))
+            scouts[-1].descend(_SCOUT_ROUNDS, 0.02)
+    search.runs += sum(each.runs for each in scouts)
+    found = min((each.best for each in scouts), key=lambda each: each.cost, default=best)
+    if np.linalg.norm(found.terms[ORIGIN] - best.terms[ORIGIN]) > _SCOUT_MM:
+        with suppress(ResultError):
+            other = Search(search.comparison, found.terms, horizon, search.runs)
+            other.descend(_COARSE_ROUNDS)
+            search.runs = other.runs
+            return other if other.best.cost < best.cost else search
     return search
 
 
