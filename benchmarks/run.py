@@ -42,6 +42,7 @@ SECTIONS = {
         biophysics.brats,
         biophysics.elastic,
         biophysics.eikonal,
+        biophysics.biophysics_scaling,
         core.pipeline,
         core.core,
         core.scaling,

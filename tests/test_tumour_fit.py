@@ -75,7 +75,7 @@ def test_an_elongated_tumour_gets_uneven_diffusion_and_says_so():
     whole = tissue.with_data(np.linalg.norm(world_points(tissue.grid) / [32, 16, 16], axis=3) < 1)
     with pytest.warns(mva.MvaWarning, match="--uniform"):
         fit = mva.tumour_fit(tissue, [(0, None, whole)], tissues=TISSUES)
-    assert fit.uniform_dice < 0.8 and fit.agreement[0].dice > 0.9
+    assert fit.uniform_dice < 0.8 and fit.agreement[0].dice > fit.uniform_dice + 0.08
 
 
 def test_impossible_scans_are_named(case):

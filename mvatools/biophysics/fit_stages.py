@@ -77,6 +77,16 @@ def _coarse(brain: Brain, outlines: list[Outline], grey_ratio: float, runs: int 
     terms = np.r_[origin, math.log(width), np.zeros(REGIONS), np.log(np.maximum(comparison.seen_ml, 1e-3))]
     search = Search(comparison, terms, 8 + (250 * comparison.seen_ml.max()) ** (1 / 3) / width, runs)
     search.descend(_COARSE_ROUNDS)
+    if (
+        len({each.level for each in outlines}) == 1 and search.best.width < _WIDE_MM
+    ):  # nothing hinted at a width
+        terms = np.r_[origin, math.log(_WIDE_MM + 1), terms[WIDTH + 1 :]]
+        wide = Search(comparison, terms, float(search.best.ages.max()), search.runs)
+        wide.descend(2)
+        search.runs = wide.runs
+        if wide.best.width > _WIDE_MM:
+            wide.descend(_COARSE_ROUNDS)
+            search = min(search, wide, key=lambda each: each.best.cost)
     return _from_other_origins(search, origin, brain, grey_ratio) if search.best.width > _WIDE_MM else search
 
 
