@@ -101,3 +101,11 @@ def test_larger_elements_give_nearly_the_same_sag():
 def test_bad_loads_are_named(options, status, cause, cli):
     mva.write("ball.nii", ball(20, 12, 4))
     assert cause in cli(f"elastic ball.nii -o warp.nii {options}", status=status).err
+
+
+def test_a_pressure_on_one_side_needs_a_support_and_then_compresses_as_hooke_says():
+    labels = image(np.repeat([3, 1, 2], [1, 10, 1])[:, None, None] * np.ones((1, 4, 4), int))
+    settings = {"material": mva.Material(2, 0), "pressure": {2: 0.1}}
+    with pytest.raises(mva.InputError, match="nothing holds"):
+        mva.elastic(labels, fixed=[], **settings)
+    assert mva.elastic(labels, fixed=[3], **settings).largest_displacement_mm == pytest.approx(0.5, rel=0.02)

@@ -1,12 +1,14 @@
 """An elastic body on a grid: its frame, its springs, and its deformation as warps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mvatools.biophysics.elements import Bricks, corner_weights, touching
+from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
@@ -17,6 +19,7 @@ from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
 _LARGE_STRAIN, _MOST_INVERTED = 0.3, 1e-3
+_CRUMB, _MOST_UNBALANCED = 0.01, 0.05  # shares of the body, and of the load
 
 
 class Body(Bricks):
@@ -46,11 +49,36 @@ class Body(Bricks):
         outside = touching(regions.paint(regions.on_border() & ~regions.values))
         return outside[tuple(slice(at, size - at) for at, size in zip(extended, outside.shape))][self.is_node]
 
+    @cached_property
+    def pieces(self) -> Array:
+        """Each element's number among the parts that are joined face to face."""
+        regions = Regions.of(self.solid)
+        return regions.paint(np.arange(len(regions.values)))[self.solid]
+
     def supported(self, held: Array) -> Array:
         """Which elements are joined, face to face, to one that has a whole face of `held` nodes."""
-        regions = Regions.of(self.solid)
-        pieces = regions.paint(np.arange(len(regions.values)))[self.solid]
-        return np.isin(pieces, pieces[held[self.corners].sum(axis=1) >= 4])
+        return np.isin(self.pieces, self.pieces[held[self.corners].sum(axis=1) >= 4])
+
+    def balanced(self, load: Array, held: Array) -> Array:
+        """A load without the slight net force and torque that would carry off the pieces that are not held.
+
+        Crumbs are left unloaded.
+        """
+        supported, kept = self.supported(held), np.zeros_like(load)
+        kept[self.corners[supported]] = load[self.corners[supported]]
+        sizes = np.bincount(self.pieces[~supported])
+        for piece in np.flatnonzero(sizes > _CRUMB * len(supported)):
+            nodes = np.unique(self.corners[self.pieces == piece])
+            arms, forces = self.node_places()[nodes] @ self.frame, load[nodes]
+            arms -= arms.mean(axis=0)
+            inertia = np.square(arms).sum() * np.eye(3) - np.einsum("ni,nj->ij", arms, arms)
+            net = forces.mean(axis=0) + np.cross(
+                np.linalg.solve(inertia, np.cross(arms, forces).sum(axis=0)), arms
+            )
+            if np.linalg.norm(net, axis=1).sum() > _MOST_UNBALANCED * np.linalg.norm(forces, axis=1).sum():
+                raise InputError("The pressure pushes the body away, and nothing holds it. Give --fixed.")
+            kept[nodes] = forces - net
+        return kept
 
     def probes(self, voxels: Array, places: Array, directions: Array) -> Any:
         """The sparse matrix that gives the displacement along each direction, at indices in these voxels."""

@@ -8,7 +8,7 @@ from scipy.ndimage import maximum_filter
 
 from mvatools.biophysics.body import Body, Deformation, shown_by_apply
 from mvatools.biophysics.edge_pull import EdgePull
-from mvatools.biophysics.elements import moduli, smoothed_steps
+from mvatools.biophysics.elements import CORNERS, moduli, smoothed_steps
 from mvatools.biophysics.materials import FLUID, FLUID_KG_PER_M3, Label, Material, label_number, materials_of
 from mvatools.biophysics.multigrid import Equilibrium
 from mvatools.biophysics.places import Window, blocks_grid
@@ -145,10 +145,11 @@ def elastic(
     load = np.zeros_like(moves)
     for number, kpa in cavities.items():
         _touched(body, labels, number)
-        filled = (labels == number) | (maximum_filter(labels == number, 3) & solid)
-        load += body.spread(kpa * empty[filled], body.brick.swelling, body.corners_of(np.argwhere(filled)))
+        load += kpa * _pressed(body, labels == number, solid, empty)
+    tethered = points is not None or image is not None
+    if cavities and not tethered:
+        load = body.balanced(load * body.freedoms(), held)
     if gravity is not None:
-        tethered = points is not None or image is not None
         load += _weight(body, density, _vector(gravity, "--gravity"), drained_mm, None if tethered else held)
 
     ties = None if points is None else Ties(body, *points, shear)
@@ -254,6 +255,19 @@ def _opened(opening: Image, source: Grid, body: Body, surface: Array) -> Array:
     if not (nodes & surface).any():
         raise InputError("The opening does not touch the body's outer surface.")
     return nodes
+
+
+def _pressed(body: Body, cavity: Array, solid: Array, empty: Array) -> Array:
+    """The forces of a unit pressure: the work is the cavity's gain in volume, less that at its open faces."""
+    filled = cavity | (maximum_filter(cavity, 3) & solid)
+    load = body.spread(empty[filled], body.brick.swelling, body.corners_of(np.argwhere(filled)))
+    closed = np.pad(filled | body.solid, 1, "edge")
+    for axis, area in enumerate(body.brick.volume * np.linalg.inv(body.brick.axes)):
+        for side, sign in enumerate((-1, 1)):
+            gaping = cavity & ~np.roll(closed, -sign, axis)[1:-1, 1:-1, 1:-1]
+            pattern = np.outer(CORNERS[:, axis] == side, sign * area / 4)
+            load -= body.spread(empty[gaping], pattern, body.corners_of(np.argwhere(gaping)))
+    return load
 
 
 def _weight(

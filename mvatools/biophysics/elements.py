@@ -73,9 +73,12 @@ def smoothed_steps(void: Array) -> Array:
     walls = sum(
         correlate(values, [sides if at == axis else one for at in range(3)]) < 0.9 for axis in range(3)
     )
-    blurred = correlate(values, [np.array([0.25, 0.5, 0.25])] * 3)
+    blur = [np.array([0.25, 0.5, 0.25])] * 3
+    blurred = correlate(values, blur)
     stepped = near(void & (walls >= 2), 1) & near(blurred > 0.95, 2) & near(blurred < 0.05, 2)
-    return np.where(stepped, (2 * blurred - 0.5).clip(0, 1), values)
+    # Blurring shrinks what is round, so some is undone. The gain keeps a flat wall's sides at 0 and 1.
+    unshrunk = 1.5 * blurred - 0.5 * correlate(blurred, blur)
+    return np.where(stepped, (0.5 + 16 / 9 * (unshrunk - 0.5)).clip(0, 1), values)
 
 
 class Bricks:

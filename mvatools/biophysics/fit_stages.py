@@ -17,7 +17,7 @@ from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.core.options import TissueFill
 
-_COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.0, 2.5
+_COARSE_MM, _FINE_MM, _FINE_BELOW_WIDTH_MM = 2.0, 1.2, 2.5
 _COARSE_ROUNDS, _FINE_ROUNDS = 14, 3
 _WIDE_MM, _SCOUT_MM, _SCOUT_REACH_MM, _SCOUT_ROUNDS = 5.0, 4.0, 10.0, 5
 _GOOD_DICE, _LEAST_UNEVEN_BLOCKS = 0.85, 500

@@ -31,6 +31,8 @@ def mass_effect(brain: Brain, swelling: Array) -> Warp:
     deformation = Deformation.of(body, solver.solve(load, np.zeros_like(load), _TOLERANCE))
     if fault := deformation.fault("Lower --swelling."):
         raise ResultError(fault)
+    if not solver.converged:
+        raise ResultError("The elastic solver did not converge.")
     deformation.known[:] = True  # beyond the skull, nothing moves
     forward = deformation.forward(brain.window.layout.source)
     forward.displacement[~np.atleast_3d(brain.window.unpack(np.ones(tissue.shape, bool)))] = 0

@@ -185,24 +185,18 @@ def _upwind(known: F1, voxel: int, one: int, two: int, weight: float, cost: floa
 @inline
 def _root(times: D1, weights: D1, count: int, cost: float) -> float:
     """The T at which the terms whose times are before it add up to `cost`."""
-    first = np.inf
-    for term in range(count):
-        first = min(first, times[term])
-    limit = np.inf
-    for term in range(count):
-        limit = min(limit, times[term] - first + math.sqrt(cost / weights[term]))
+    first, limit, root = times[0], np.inf, np.inf
     for _ in range(count):
-        a = b = latest = 0.0
-        c = -cost
+        a, b, c, latest = 0.0, 0.0, -cost, -np.inf
         for term in range(count):
             lag = times[term] - first
             if lag < limit:
                 a, b, c = a + weights[term], b + weights[term] * lag, c + weights[term] * lag * lag
                 latest = max(latest, lag)
-        limit = (b + math.sqrt(max(b * b - a * c, 0.0))) / a
-        if limit >= latest:
+        root, limit = (b + math.sqrt(max(b * b - a * c, 0.0))) / a, latest
+        if root >= latest:
             break
-    return first + limit
+    return first + root
 
 
 @inline
