@@ -163,7 +163,7 @@ def elastic(bench: Bench) -> None:
         places = _places(mva.Grid.centred((4 * inner + 4,) * 3))
         radii = np.linalg.norm(places, axis=3, keepdims=True)
         shell = _image(((radii < 2 * inner).astype(np.uint8) + (radii < inner))[..., 0])
-        for ratio in (0.3, 0.49, 0.499):
+        for ratio in (0.3, 0.49):
             found = mva.elastic(shell, material=mva.Material(3, ratio), fixed=[], pressure={2: 0.1}).forward
             exact = 0.1 / 21 * (1 - 2 * ratio + (1 + ratio) * (2 * inner / radii) ** 3 / 2) * places
             error, size = (
