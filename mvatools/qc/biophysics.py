@@ -98,14 +98,17 @@ def tumour_fit(fit: TumourFit) -> Picture:
 
 
 def _landscape(found: Landscape) -> Picture:
-    levels = np.log(found.misfit.clip(1, 8)) / np.log(8)
+    top = float(np.percentile(np.append(found.misfit[np.isfinite(found.misfit)], 2), 90).clip(2))
+    levels = np.log(found.misfit.clip(1, top)) / np.log(top)
     centres = 0.5, 0.5, levels.shape[1] - 0.5, len(levels) - 0.5
     picture = PIL.Image.fromarray(levels[::-1].astype(np.float32))
     smooth = picture.resize(_PLOT, PIL.Image.Resampling.BILINEAR, centres)
-    caption = "Misfit, least in dark blue and 8 times that in red. A long valley is what scans cannot tell"
+    caption = (
+        f"Misfit, least in blue and {top:.0f} times that in red. A long valley is what scans cannot tell"
+    )
     across, up = (np.geomspace(each[0], each[-1], 5) for each in (found.widths_mm, found.heights))
     sheet, pen = _axes(caption, "front width, mm", across, found.height_name, up)
-    sheet.paste(PIL.Image.fromarray(_ramp(np.asarray(smooth) ** 0.5).astype(np.uint8)), (_LEFT, _TOP))
+    sheet.paste(PIL.Image.fromarray(_ramp(np.asarray(smooth)).astype(np.uint8)), (_LEFT, _TOP))
     x, y = (np.log(at / each[0]) / np.log(each[-1] / each[0]) for at, each in zip(found.best, (across, up)))
     pen.circle((_LEFT + x * _PLOT[0], _TOP + (1 - y) * _PLOT[1]), 4, outline="white", width=2)
     return sheet
