@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import biophysics
 import contours
 import core
 import exchange
@@ -38,6 +39,14 @@ SECTIONS = {
         files.files,
         imaging.fbp,
         imaging.mlem,
+        biophysics.growth,
+        biophysics.fronts,
+        biophysics.patients_a,
+        biophysics.patients_b,
+        biophysics.brats,
+        biophysics.elastic,
+        biophysics.eikonal,
+        biophysics.biophysics_scaling,
         core.pipeline,
         core.core,
         core.scaling,

@@ -29,6 +29,7 @@ _FAMILIES = (
     "point_sets",
     "transforms",
     "biophysics",
+    "mechanics",
     "measures",
     "statistics",
     "files",

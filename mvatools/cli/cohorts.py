@@ -69,7 +69,7 @@ def batch(
         kind, jobs, chosen_threads(), queue, account, memory, walltime, interface, directive or ()
     )
     if dry_run:
-        plan = plan_batch(pipeline.text, subjects and subjects.text, bids)
+        plan = plan_batch(pipeline.text, subjects.text if subjects else None, bids)
         run.printed = "".join(
             f"{shlex.join(['mva', *step])}\n" for each in plan.subjects for step in plan.steps(each)
         )
@@ -81,7 +81,7 @@ def batch(
         result = run.checked(
             mvatools.batch,
             pipeline.text,
-            subjects=subjects and subjects.text,
+            subjects=subjects.text if subjects else None,
             bids=bids,
             cluster=workers,
             force=force,

@@ -13,6 +13,7 @@ from mvatools.core.errors import InputError
 from mvatools.core.messages import track, warn
 
 _NAMED = 20
+_DIED = "Its worker died three times, as when memory runs out. Lower --jobs, or raise --memory."
 _one_at_a_time = threading.Lock()  # a step sets its process's threads, folder and streams
 
 
@@ -52,12 +53,7 @@ def run_plan(plan: Plan, run_step: StepRunner, cluster: Cluster, *, force: bool)
         for _, (row, outcomes) in zip(track(plan.subjects, "Subjects"), results):
             subject = plan.subjects[row]
             if outcomes is None:
-                error = (
-                    "Its worker died three times, as when memory runs out. Lower --jobs, or raise --memory."
-                )
-                outcomes = _until_failure(
-                    plan.steps(subject), lambda words, error=error: run_step(words, False, error)
-                )  # type: ignore[misc]
+                outcomes = _until_failure(plan.steps(subject), lambda words: run_step(words, False, _DIED))
             for each in outcomes:
                 counts[each.state] += 1
             warned += any(each.warned for each in outcomes)

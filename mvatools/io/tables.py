@@ -63,7 +63,8 @@ class Table:
     def write(self, stream: BinaryIO, delimiter: str) -> None:
         text = io.StringIO()
         table = csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        for cells in (self.columns, *([row.get(key) for key in self.columns] for row in self.rows)):
+        lists: list[list[Any]] = [[row.get(key) for key in self.columns] for row in self.rows]
+        for cells in [self.columns, *lists]:
             table.writerow([as_text(each) if isinstance(each, str) else each for each in cells])
         stream.write(text.getvalue().encode(errors="replace"))
 
