@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import biophysics
+import cohorts
 import contours
 import core
 import exchange
@@ -47,6 +48,7 @@ SECTIONS = {
         biophysics.elastic,
         biophysics.eikonal,
         biophysics.biophysics_scaling,
+        cohorts.cohort,
         core.pipeline,
         core.core,
         core.scaling,

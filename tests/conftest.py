@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
@@ -119,3 +120,6 @@ def example_files(scans, example_inputs):
     """Every file that the examples in the help and the manual start from."""
     for name, content in example_inputs.items():
         mva.write(name, content)
+    shutil.copy(Path(__file__).parents[1] / "testdata/pipeline1/pipeline.toml", ".")
+    Path("subjects.csv").write_text("id,t1\ns1,t1.nii.gz\n")
+    assert app.run("threshold t2.nii.gz -o out/s0/bright.nii -q".split()) == 0

@@ -20,6 +20,7 @@ each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda command: 
 @each_command
 def test_example_runs_and_gives_the_same_bytes_on_any_threads(command, cli, example_files, report):
     line = command.example.removeprefix("mva ") + " --report r.json --quiet" + " --qc qc.png" * command.draws
+    line += " --force" * (command.name == "batch")
     reports = []
     for threads in (1, 3):
         assert "error" not in cli(f"{line} --threads {threads}").err

@@ -13,12 +13,19 @@ from mvatools.cli.run import Run
 from mvatools.core import options
 from mvatools.core.messages import warn
 from mvatools.core.threads import chosen_threads
+from mvatools.io import paths
 
 FAMILY = "Cohorts"
 
 
 def _for_queues(text: str, metavar: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="For slurm, pbs, sge and lsf")
+
+
+def _spare_reports(output: Target) -> None:
+    from mvatools.cohort.reports import SUFFIX, check_not_gathered
+
+    check_not_gathered(paths.beside(output.path, SUFFIX))
 
 
 @command("batch", FAMILY, "mva batch pipeline.toml --subjects subjects.csv", draws=False)
@@ -113,6 +120,7 @@ def table(
     ] = False,
 ) -> None:
     """Gather the figures of many reports in one table."""
+    _spare_reports(output)
     output.content = found = mvatools.table(
         [each.text for each in report_files], by_subject=by_subject, parameters=parameters
     )
@@ -132,6 +140,7 @@ def qc(
     ],
 ) -> None:
     """Make one page of all subjects' pictures, figures and warnings, with failures and outliers first."""
+    _spare_reports(output)
     page = mvatools.qc_page(folder.text)
     output.content = {output.path: page.write}
     run.results = {"subjects": len(page.rows), **page.counts}

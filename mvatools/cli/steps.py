@@ -107,7 +107,8 @@ def _inspect(words: Words, example: Mapping[str, str]) -> Files:
         with redirect_stdout(io.StringIO()):
             parser.make_context(command.name, [fill(word, example) for word in rest])
     except Exception as error:  # the parser's own types differ between versions of typer
-        files(example)
+        if paths.STREAM in rest:
+            files(example)
         raise InputError(getattr(error, "format_message", lambda: "--help runs nothing.")()) from error
     return files
 

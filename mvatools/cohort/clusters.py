@@ -1,5 +1,6 @@
 """Workers to run tasks on: this machine's, a batch queue's, or a running Dask scheduler's."""
 
+import asyncio
 import ipaddress
 import itertools
 import logging
@@ -237,11 +238,26 @@ def _queue(cluster: Cluster, jobs: int) -> Iterator[tuple[Any, Callable[[int], N
             *(f"export {each}=1" for each in LIBRARY_THREADS),
             "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'",
         ],
-        worker_extra_args=["--nthreads", "1", "--memory-limit", "0", "--no-dashboard"],
+        worker_extra_args=[
+            "--nthreads",
+            "1",
+            "--memory-limit",
+            "0",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ],
         scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         **{key: value for key, value in given.items() if value},
     )
     submitted, done_then = 0, -1
+
+    async def submit() -> None:
+        """Awaited on the cluster's own loop, where a refused job raises an error."""
+        for count in (0, jobs):
+            scheduler.scale(count)
+            await scheduler
+        await asyncio.gather(*scheduler.workers.values())
 
     def revive(done: int) -> None:
         """Submit jobs at the start, and again when all have ended, unless they got nothing done."""
@@ -255,9 +271,7 @@ def _queue(cluster: Cluster, jobs: int) -> Iterator[tuple[Any, Callable[[int], N
                 f"--interface. Their logs end: {' '.join(logs.split())[-600:]}"
             )
         try:
-            for count in (0, jobs):
-                scheduler.scale(count)
-                scheduler.sync(scheduler._correct_state)  # waits, so that a refused job is an error here
+            scheduler.sync(submit)
         except RuntimeError as error:
             raise InputError(
                 f"{program} refused the job: {' '.join(str(error).rpartition('stderr:')[2].split())}"

@@ -62,6 +62,14 @@ def gather(sources: Sequence[PathLike]) -> list[Entry]:
     ]
 
 
+def check_not_gathered(path: str) -> None:
+    """Refuse to put a gathering command's own report over a subject's."""
+    if os.path.isfile(path) and path.endswith(SUFFIX) and _read(Path(path)).command not in _GATHERING:
+        raise InputError(
+            f"{path} is another command's report, and would be overwritten. Name another output."
+        )
+
+
 def natural(text: str) -> list[Any]:
     """A sort key under which s2 comes before s10."""
     return [(len(part), part) if place % 2 else part for place, part in enumerate(re.split(r"0*(\d+)", text))]
@@ -140,18 +148,35 @@ def _by_last(separator: str) -> Callable[[str], tuple[str, str]]:
     return lambda stem: stem.rpartition(separator)[::2]  # type: ignore[return-value]
 
 
-def _subjects_and_steps(stems: list[str], commands: list[str]) -> list[tuple[str, str]]:
-    """Of the usual layouts, the one with the smallest grid of subjects and steps, and one command a step."""
-    splits = [
-        [split(stem) for stem in stems]
-        for split in (_by_last("/"), _by_bids, _by_first("/"), _by_last("_"), _by_first("_"))
-    ]
-    splits += [[pair[::-1] for pair in each] for each in splits] + [list(zip(stems, commands))]
+def _by_folder(stem: str) -> tuple[str, str]:
+    """The top folder, which the file's name may repeat."""
+    subject, _, step = stem.partition("/")
+    return subject, os.path.basename(step).replace(subject, "").strip("_-.")
 
-    def cost(pairs: list[tuple[str, str]]) -> tuple[bool, int, bool]:
+
+def _subjects_and_steps(stems: list[str], commands: list[str]) -> list[tuple[str, str]]:
+    """The first of the usual layouts in which a step is one command, and most subjects have most steps."""
+
+    def turned(split: Callable[[str], tuple[str, str]]) -> Callable[[str], tuple[str, str]]:
+        return lambda stem: split(stem)[::-1]
+
+    by_name = (_by_last("_"), _by_first("_"))
+    layouts = [
+        _by_bids,
+        _by_last("/"),
+        _by_folder,
+        _by_first("/"),
+        turned(_by_first("/")),
+        *by_name,
+        *map(turned, by_name[::-1]),
+    ]
+    for split in layouts:
+        pairs = list(map(split, stems))
         subjects, steps = (set(each) for each in zip(*pairs))
         uses = {(step, command) for (_, step), command in zip(pairs, commands)}
-        unfit = len(set(pairs)) < len(pairs) or len(uses) > len(steps) or "" in steps
-        return unfit, len(subjects) * len(steps), len(subjects) == 1
-
-    return min(splits, key=cost)
+        is_grid = len(set(pairs)) == len(pairs) > len(subjects) * len(steps) / 2 and len(uses) == len(steps)
+        if is_grid and len(subjects) > 1 and "" not in subjects | steps:
+            return pairs
+    if len(set(commands)) == 1 and len(stems) > 1:
+        return list(zip(stems, commands))
+    return list(map(_by_last("/"), stems))
