@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mvatools.biophysics.growth import tumour as tumour
     from mvatools.biophysics.materials import Material as Material
     from mvatools.biophysics.personalisation import tumour_fit as tumour_fit
-    from mvatools.cli.steps import batch as batch
+    from mvatools.cli.batching import batch as batch
     from mvatools.cohort.clusters import Cluster as Cluster
     from mvatools.cohort.page import qc_page as qc_page
     from mvatools.cohort.tabulation import table as table
@@ -151,7 +151,7 @@ _EXPORTS = {
         "read_transform",
     ],
     "io.writing": ["convert", "write"],
-    "cli.steps": ["batch"],
+    "cli.batching": ["batch"],
     "cohort.clusters": ["Cluster"],
     "cohort.tabulation": ["table"],
     "cohort.page": ["qc_page"],

@@ -19,7 +19,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mvatools as mva
-from mvatools.cli.steps import plan_batch, run_step
+from mvatools.cli.batching import plan_batch
+from mvatools.cli.steps import run_steps
+from mvatools.cohort.running import Assignment
 
 ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
 ENV = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
@@ -80,7 +82,7 @@ def test_a_failed_subject_stops_no_other_and_a_second_run_redoes_nothing(cli, re
 
 
 def state(line, force=False):
-    return run_step(tuple(line.split()), force, None).state
+    return run_steps(Assignment("s", {"step": tuple(line.split())}, force))[0].state
 
 
 def test_a_step_is_redone_when_anything_in_its_report_has_changed(cli):
@@ -104,7 +106,30 @@ def test_a_step_is_redone_when_anything_in_its_report_has_changed(cli):
         assert (state(line), state(line)) == ("ran", "skipped")
     os.utime("in/s0.nii")
     assert (state(f"{line} --threads 1 -q"), state(line, force=True)) == ("skipped", "ran")
-    assert "--scale" in run_step(("denoise", "in/s0.nii", "-o", "b.nii", "--scale", "big"), False, None).error
+
+
+def test_a_changed_table_of_label_names_redoes_a_step(cli):
+    mva.write("labels.nii", image(np.repeat([[1], [2]], 20, axis=0).repeat(20, axis=1).astype(np.uint8)))
+    for names in ("1\tleft\n2\tright", "1\tright\n2\tleft"):
+        Path("labels.tsv").write_text(f"index\tname\n{names}\n")
+        assert [state("stats labels.nii --report a.mva.json") for _ in "ab"] == ["ran", "skipped"]
+
+
+def test_figures_that_rest_on_a_replaced_or_failed_step_are_stale(cli):
+    study(3, [step.replace("/{id}/", "/{id}_") for step in STEPS])
+    Path("s.csv").write_text("id,t1\nctl_01,in/s0.nii\nctl_02,in/s1.nii\npat_01,in/s2.nii\n")
+    cli(BATCH)
+    cli("denoise in/s1.nii --method gaussian -o out/ctl_01_clean.nii.gz")
+    failing = ("denoise", "gone.nii", "-o", "out/ctl_02_clean.nii.gz")
+    run_steps(Assignment("ctl_02", {"clean": failing}))
+    rows = mva.table("out", by_subject=True).rows
+    assert {row["subject"]: row["status"] for row in rows} == {
+        "ctl_01": "stale",
+        "ctl_02": "failed",
+        "pat_01": "ok",
+    }
+    assert [any(key.startswith("stats.") for key in row) for row in rows] == [False, False, True]
+    assert [row.status for row in mva.qc_page("out").rows] == ["failed", "stale", "ok"]
 
 
 def test_dicom_steps_are_skipped_and_keep_patients_out_of_reports(cli):
@@ -116,6 +141,8 @@ def test_dicom_steps_are_skipped_and_keep_patients_out_of_reports(cli):
     write_series("Quill/scan", stored + 1, tags=lambda _: {"PatientName": "Quill^Test"})
     assert state(line) == "ran"
     assert state("convert Quill/gone -o out/b.nii") == "failed"
+    steps = {"a": tuple(line.split()), "b": ("threshold", "out/Quill.nii", "-o", "out/Quill_b.nii")}
+    assert [each.state for each in run_steps(Assignment("Quill", steps))] == ["skipped", "ran"]
     assert not any("Quill" in each.read_text() for each in Path("out").glob("*.json"))
 
 
@@ -135,6 +162,8 @@ def test_dicom_steps_are_skipped_and_keep_patients_out_of_reports(cli):
         (["stats {t1}"], "--report"),
         (["denoyse {t1} -o {id}.nii"], "no command"),
         (["denoise {t1} -o {id}.nii --methud nlm"], "--methud"),
+        (["denoise {t1} -o {id}.nii --scale {id}"], "--scale"),
+        (["denoise {t1} -o {id}.foo"], "must end in"),
         (["denoise {t1}"], "--output"),
         (["denoise {t2} -o {id}.nii"], "no column 't2'"),
         (["denoise {t1.__class__} -o {id}.nii"], "no column"),
@@ -186,7 +215,7 @@ def test_bids(cli):
     ]
     for name in [*names, "sub-3/anat/sub-3_T2w.nii", "derivatives/sub-1/anat/sub-1_T1w.nii"]:
         mva.write(f"bids/{name}", image(np.eye(3)))
-    Path("bids/participants.tsv").write_text("participant_id\tgroup\nsub-1\tx\nsub-2\ty\n")
+    Path("bids/participants.tsv").write_text("participant_id\tgroup\nsub-1\tx\nsub-2\ty\nsub-3\tz\n")
     pipeline("denoise {t1} -o {group}/{id}.nii")
     found = [steps[0][1::2] for steps in planned(bids="bids")]
     assert found[:3] == [

@@ -257,3 +257,41 @@ def test_a_click_on_a_thin_tube_takes_the_tube(method):
     x, y, z = np.indices((40, 40, 40)) - 19.5
     tube = (np.hypot(x, y - z / 3) < 2) & (np.abs(z) < 14)
     assert dice(method(image(noisy(tube, 0.1)), point=(0.5, 0.5, 0.5)).mask.data, tube) > 0.85
+
+
+def test_a_surface_keeps_an_object_that_the_scan_cuts_and_each_part_of_its_start():
+    x, y, _ = np.indices((64, 40, 9)) - 19.5
+    dim, bright = (np.hypot(x - shift, y) < 9 for shift in (-4, 26))
+    scan = image(noisy(dim + 2.0 * bright, 0.05), (1.5, 1.5, 10))
+    result = mva.surface(scan, init=scan.with_data(dim | bright))
+    assert dice(result.mask.data, dim | bright) > 0.97
+    assert result.mesh.volume_ml == pytest.approx(2 * np.pi * 13.5**2 * 90 / 1000, rel=0.06)
+
+
+def test_a_wide_gap_of_missing_voxels_joins_no_object():
+    radius = np.linalg.norm(np.indices((48, 48, 48)) - 23.5, axis=0)
+    values = noisy(radius < 14, 0.1)
+    values[30:] = np.nan
+    scan, wanted = image(values), (radius < 14) & np.isfinite(values)
+    for result in (mva.chanvese(scan), mva.chanvese(scan, point=(0, 0, 0)), mva.gac(scan, point=(0, 0, 0))):
+        assert dice(result.mask.data, wanted) > 0.98 and result.volume_ml == result.mask.data.sum() / 1000
+
+
+def test_each_point_adds_its_organ_and_noise_has_no_outline():
+    left, right = (np.hypot(X + shift, Y) < 22 for shift in (27, -27))
+    found = mva.chanvese(image(noisy(left | right, 0.3)), point=[(-27, 0, 0), (27, 0, 0)])
+    assert dice(found.mask.data, left | right) > 0.98
+    with pytest.raises(mva.ResultError):
+        mva.snake(image(noisy(0 * U)), init=image(SQUARE))
+    with pytest.raises(mva.ResultError):
+        mva.chanvese(image(noisy(np.zeros((48, 48, 48)))), point=(0, 0, 0))
+
+
+@pytest.mark.parametrize("box", [np.s_[:, :, 14:], np.s_[:, :, 34:35]])
+def test_padding_around_a_head_changes_nothing(box, head):
+    scan = mva.crop(head.t1, box=box)
+    margins = [(8, 8) if size > 1 else (0, 0) for size in scan.data.shape]
+    padded = image(np.pad(scan.data, margins), 3)
+    expected = np.pad(mva.brain_mask(scan).mask.data, margins)
+    assert dice(mva.brain_mask(padded).mask.data, expected) > 0.99
+    assert mva.em_segment(padded, contrast="t1").brain_masked

@@ -10,8 +10,8 @@
 set -euo pipefail
 
 scan=$(sed -n "${SLURM_ARRAY_TASK_ID}{s/\r$//;p}" "$1")
-name=$(basename "$scan")
-out=out/${name%%.*}
+name=${scan%.nii*}
+out=out/${name//\//_}  # the whole path, as scans often share a file name
 
 mva denoise "$scan" -o "$out/clean.nii.gz"
 mva em-segment "$out/clean.nii.gz" --contrast t1 -o "$out/tissue.nii.gz" --qc "$out/tissue.png"

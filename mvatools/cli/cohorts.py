@@ -13,7 +13,6 @@ from mvatools.cli.run import Run
 from mvatools.core import options
 from mvatools.core.messages import warn
 from mvatools.core.threads import chosen_threads
-from mvatools.io import paths
 
 FAMILY = "Cohorts"
 
@@ -22,10 +21,10 @@ def _for_queues(text: str, metavar: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="For slurm, pbs, sge and lsf")
 
 
-def _spare_reports(output: Target) -> None:
-    from mvatools.cohort.reports import SUFFIX, check_not_gathered
+def _spare_reports(run: Run) -> None:
+    from mvatools.cohort.reports import check_not_gathered
 
-    check_not_gathered(paths.beside(output.path, SUFFIX))
+    check_not_gathered(run.report_path or "")
 
 
 @command("batch", FAMILY, "mva batch pipeline.toml --subjects subjects.csv", draws=False)
@@ -69,7 +68,7 @@ def batch(
 
     --threads is for each subject.
     """
-    from mvatools.cli.steps import plan_batch
+    from mvatools.cli.batching import plan_batch
 
     kind = cluster if ":" in cluster else cluster.lower()
     workers = mvatools.Cluster(
@@ -80,8 +79,8 @@ def batch(
         run.printed = "".join(
             f"{shlex.join(['mva', *step])}\n" for each in plan.subjects for step in plan.steps(each)
         )
-        if missing := [name for name, path in plan.sources if not os.path.exists(path)]:
-            warn(f"{len(missing)} inputs do not exist, the first for {missing[0]}.")
+        if missing := [(name, path) for name, path in plan.sources if not os.path.exists(path)]:
+            warn(f"{len(missing)} inputs do not exist yet, the first for {missing[0][0]}: {missing[0][1]}")
         run.results = {"subjects": len(plan.subjects), "missing_inputs": len(missing)}
         run.summary = f"{len(plan.subjects)} subjects of {len(plan.pipeline.steps)} steps; nothing was run"
     else:
@@ -101,6 +100,7 @@ def batch(
         run.summary += f"; {result.subjects_warned} subjects have warnings, see 'mva qc'" * bool(
             result.subjects_warned
         )
+    _spare_reports(run)
     run.private_messages = True  # they name subjects, who may be patients
 
 
@@ -120,13 +120,13 @@ def table(
     ] = False,
 ) -> None:
     """Gather the figures of many reports in one table."""
-    _spare_reports(output)
+    _spare_reports(run)
     output.content = found = mvatools.table(
         [each.text for each in report_files], by_subject=by_subject, parameters=parameters
     )
     failed = sum(row["status"] != "ok" for row in found.rows)
     if failed:
-        warn(f"{failed} of the rows are failed or incomplete; see the status column.")
+        warn(f"{failed} of the rows are failed, stale or incomplete; see the status column.")
     run.results = {"rows": len(found.rows), "columns": len(found.columns), "not_ok": failed}
     run.summary = f"{len(found.rows)} rows of {len(found.columns)} columns"
 
@@ -140,7 +140,7 @@ def qc(
     ],
 ) -> None:
     """Make one page of all subjects' pictures, figures and warnings, with failures and outliers first."""
-    _spare_reports(output)
+    _spare_reports(run)
     page = mvatools.qc_page(folder.text)
     output.content = {output.path: page.write}
     run.results = {"subjects": len(page.rows), **page.counts}

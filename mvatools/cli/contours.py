@@ -13,6 +13,7 @@ from mvatools.core.errors import InputError
 from mvatools.io import paths
 
 if TYPE_CHECKING:
+    from mvatools.core.image import Image
     from mvatools.core.mesh import Mesh
 
 FAMILY = "Segmentation"
@@ -30,6 +31,13 @@ def _start(source: Source) -> Any:
     return source.image if source.loaded.is_image else source.points
 
 
+def _size(mask: "Image") -> str:
+    count, grid = int((mask.data > 0).sum()), mask.grid
+    if grid.is_slice:
+        return f"{count * grid.spacing_mm[grid.extended].prod():.5g} mm²"
+    return f"{count * grid.voxel_ml:.4g} ml"
+
+
 def _record_mesh(run: Run, surface: "Mesh") -> None:
     from mvatools.io.description import mesh_facts
 
@@ -45,7 +53,8 @@ def chanvese(
     image: Annotated[list[Source], Reads("A 2D or 3D image, or several aligned channels.")],
     output: MaskOut,
     point: Annotated[
-        str | None, typer.Option(metavar="X,Y,Z", help="Take only the organ at this point, in RAS mm.")
+        list[str] | None,
+        typer.Option(metavar="X,Y,Z", help="Take only the organ here, in RAS mm. May be repeated."),
     ] = None,
     smoothness: Annotated[
         float, typer.Option(help="Scales the length penalty, which follows the noise.")
@@ -63,7 +72,10 @@ def chanvese(
     ] = False,
     window: Annotated[
         float | None,
-        typer.Option(metavar="MM", help="The width of --local's means. Default: a twelfth of the image."),
+        typer.Option(
+            metavar="MM",
+            help="The width of the local means; implies --local. Default: a twelfth of the image.",
+        ),
     ] = None,
 ) -> None:
     """Split an image into two phases with a short boundary (Chan-Vese), or find the organ at a point.
@@ -76,7 +88,7 @@ def chanvese(
         smoothness=smoothness,
         foreground=foreground,
         init=image_of(init),
-        point=None if point is None else numbers(point, "--point", _POINT),
+        point=[numbers(each, "--point", _POINT) for each in point] if point else None,
         mask=image_of(mask),
         local=local,
         window_mm=window,
@@ -89,9 +101,7 @@ def chanvese(
         "window": result.window_mm,
     }
     run.record(result, "inside_mean", "outside_mean", "volume_ml", "energy")
-    run.summary = (
-        f"{result.volume_ml:.4g} ml, mean {result.inside_mean:.4g} ({result.outside_mean:.4g} outside)"
-    )
+    run.summary = f"{_size(result.mask)}, mean {result.inside_mean:.4g} ({result.outside_mean:.4g} outside)"
     run.picture(lambda draw: draw.contour(image[0].image, result.mask))
 
 
@@ -136,7 +146,7 @@ def gac(
     output.content = result.mask
     run.parameters |= {"balloon": result.balloon, "edge": result.edge, "scale": result.scale_mm}
     run.record(result, "volume_ml", "iterations")
-    run.summary = f"{result.volume_ml:.4g} ml, within steps of {result.edge:.3g}"
+    run.summary = f"{_size(result.mask)}, within steps of {result.edge:.3g}"
     run.picture(lambda draw: draw.contour(image.image, result.mask, start))
 
 
@@ -277,5 +287,5 @@ def brain_mask(
     if stripped:
         stripped.content = mvatools.calc("where(mask, scan, 0)", {"scan": image.image, "mask": result.mask})
     run.record(result, "volume_ml", "bright_fluid")
-    run.summary = f"{result.volume_ml:.4g} ml"
+    run.summary = _size(result.mask)
     run.picture(lambda draw: draw.brain(image.image, result.mask))

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import mvatools
-from mvatools.cli.arguments import Reads, Source, Target, Writes
+from mvatools.cli.arguments import FrameOption, Reads, Source, Target, Writes
 from mvatools.cli.registry import command
 from mvatools.cli.run import Run
 from mvatools.core.errors import InputError
@@ -24,7 +24,11 @@ def _text(value: Any) -> str:
 
 @command("info", FAMILY, "mva info t1.nii.gz", draws=False)
 def info(
-    run: Run, file: Annotated[list[Source], Reads("Images, DICOM folders or transforms.", preload=False)]
+    run: Run,
+    file: Annotated[
+        list[Source], Reads("Images, DICOM folders, transforms, points or meshes.", preload=False)
+    ],
+    frame: FrameOption = None,
 ) -> None:
     """Print each file's format, geometry and range of values, or list a folder's DICOM series."""
     run.results, run.summary = {"files": []}, ""

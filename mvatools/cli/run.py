@@ -89,6 +89,10 @@ class Run:
             f"{'x'.join(map(str, image.data.shape))} voxels of {'x'.join(f'{mm:.4g}' for mm in spacing)} mm"
         )
 
+    @property
+    def report_path(self) -> str | None:
+        return self._targets["report"].path if "report" in self._targets else None
+
     def add_output(self, key: str, target: Target) -> None:
         """An output whose name depends on what an input holds."""
         check_paths(self._sources, [target])
@@ -272,6 +276,7 @@ class Run:
         if source.loaded is None:
             return {"path": self.hide(source.path), "sha256": file_sha256(source.path)}
         named = {} if source.loaded.study else {"path": self.hide(source.path)}
+        named |= {"names_sha256": file_sha256(table)} if (table := source.loaded.names_table) else {}
         return named | {"sha256": source.loaded.sha256(), **geometry(source.loaded.content)}
 
 

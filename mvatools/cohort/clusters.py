@@ -173,6 +173,7 @@ def open_workers(cluster: Cluster, tasks: int) -> Iterator[Workers]:
             client = stack.enter_context(Client(scheduler))
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             detail = " ".join(str(error.__cause__ or error).split())[-400:]
+            detail += " A script that calls batch needs `if __name__ == '__main__'`." * ("Nanny" in detail)
             raise InputError(f"Cannot use the cluster {cluster.kind}: {detail}") from error
         yield Workers(client, jobs, threads, revive)
 

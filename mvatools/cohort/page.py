@@ -5,7 +5,6 @@ import io
 import math
 import os
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
@@ -13,8 +12,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from mvatools.cohort.reports import Entry, Report, gather
-from mvatools.cohort.tabulation import subject_status
+from mvatools.cohort.reports import Entry, Report, gather, grouped
+from mvatools.cohort.tabulation import subject_status, usual_steps
 from mvatools.core.errors import InputError
 from mvatools.core.messages import Listener, listening
 from mvatools.core.threads import map_threads
@@ -29,7 +28,7 @@ _HEADLINE = re.compile(
 _FIGURES_A_STEP = 5
 _FEWEST, _OUTLYING, _LEAST_SPREAD = 6, 4.5, 0.01  # subjects; robust deviations; of the median
 _PIXEL_BUDGET, _WIDTHS = 4e8, (300, 1100)
-_RANKS = ("failed", "incomplete", "outlier", "warning", "ok")
+_RANKS = ("failed", "stale", "incomplete", "outlier", "warning", "ok")
 
 
 @dataclass
@@ -67,18 +66,14 @@ class Page:
 def qc_page(folder: PathLike) -> Page:
     """A row for each subject whose reports lie in a folder, with failures and outliers first."""
     entries = gather([folder])
-    subjects: dict[str, list[Entry]] = {}
-    for each in sorted(entries, key=lambda each: each.report.path.stat().st_mtime_ns):
-        subjects.setdefault(each.subject, []).append(each)
+    as_run = sorted(entries, key=lambda each: each.report.path.stat().st_mtime_ns)
+    subjects = grouped(as_run)
     if len(subjects) > MAX_SUBJECTS:
         raise InputError(
             f"There are over the limit of {MAX_SUBJECTS:,} subjects for a page; make one for each subfolder."
         )
     order = list(dict.fromkeys(each.subject for each in entries))
-    usual = {
-        step for step, count in Counter(each.step for each in entries).items() if 2 * count > len(subjects)
-    }
-    columns = _columns(entries)
+    usual, columns = usual_steps(entries), _columns(as_run)
     rows = [_row(name, subjects[name], usual, columns) for name in order]
     for column in columns:
         _mark_outliers(column, [row for row in rows if column in row.figures and row.status != "failed"])
@@ -106,14 +101,16 @@ def _columns(entries: list[Entry]) -> list[str]:
     columns = []
     for step, own in keys.items():
         chosen = sorted(
-            filter(_HEADLINE.search, own), key=lambda key: "volume_ml" not in key and "." in key
-        ) or list(own)
+            filter(_HEADLINE.search, own), key=lambda key: ("dice" not in key, not key.endswith(".volume_ml"))
+        )
         columns += [f"{step}.{key}" for key in chosen if "label_volume" not in key][:_FIGURES_A_STEP]
     return columns
 
 
 def _row(name: str, own: list[Entry], usual: set[str], columns: list[str]) -> Row:
-    notes = [f"{each.step} failed: {each.report.error}" for each in own if each.report.status != "ok"]
+    notes = [
+        f"{each.step} {each.report.status}: {each.report.error}" for each in own if each.report.status != "ok"
+    ]
     status = subject_status(own, usual)
     if status == "incomplete":
         notes.append(f"No report of {', '.join(sorted(usual - {each.step for each in own}))}.")
@@ -166,7 +163,7 @@ def _pictures(own: list[Entry], width: int) -> list[tuple[str, str]]:
     pictures = [
         (each.step, PIL.Image.open(path).convert("RGB"))
         for each in own
-        if (path := _locate(each.report, "qc"))
+        if (path := _locate(each.report, "qc") or _locate(each.report, "picture"))
     ]
     for each in () if pictures else reversed(own):
         if (path := _locate(each.report, "image")) and paths.suffix(str(path)) in paths.NIFTI:

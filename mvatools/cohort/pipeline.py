@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from mvatools.core.errors import InputError
@@ -86,3 +87,20 @@ def _words(number: int, step: str) -> tuple[str, ...]:
         if "" in _parts(word)[1::2] or re.search("[{}]", "".join(_parts(word)[::2])):
             raise InputError(f"step {number} has a broken placeholder in {word!r}; write it as in {{id}}.")
     return tuple(words)
+
+
+def step_names(pipeline: Pipeline) -> list[str]:
+    """Each step's output without its placeholders, as `clean` for out/{id}/clean.nii.gz; all different."""
+    names: list[str] = []
+    for number, words in enumerate(pipeline.steps, 1):
+        named = [
+            after
+            for flag in ("-o", "--output", "--report")
+            for word, after in pairwise(words)
+            if word == flag
+        ]
+        stem = re.sub(r"(\.(mva|mrk))?\.\w+(\.gz)?$", "", _PLACEHOLDER.sub("", named[0] if named else ""))
+        parts = [part.strip("_-.") for part in stem.split("/") if part.strip("_-.")] or [words[0]]
+        choices = (parts[-1], "_".join(parts[-2:]), f"{parts[-1]}_{number}")
+        names.append(next((each for each in choices if each not in names), f"step {number}"))
+    return names

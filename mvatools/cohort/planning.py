@@ -13,8 +13,7 @@ from mvatools.core.errors import InputError
 Words = tuple[str, ...]
 # The files that a step reads and those that it writes, for one subject's values.
 Files = Callable[[Mapping[str, str]], tuple[list[str], list[str]]]
-# Checks a step's words, with the first subject's values as an example.
-Inspector = Callable[[Words, Mapping[str, str]], Files]
+Inspector = Callable[[Words], Files]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def plan(pipeline: Pipeline, subjects: Sequence[Subject], inspect: Inspector) ->
             user = row, number
             try:
                 if not row:
-                    steps.append(inspect(words, subject.values))
+                    steps.append(inspect(words))
                 inputs, outputs = steps[number - 1](subject.values)
             except InputError as error:
                 raise InputError(f"In {describe(user)}: {error}") from error

@@ -3,13 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mvatools.cohort.layouts import subjects_and_steps
 from mvatools.core.errors import InputError
 from mvatools.core.messages import track
+from mvatools.io import paths
 from mvatools.io.files import PathLike, reading
 from mvatools.io.tables import lines
 
@@ -17,7 +19,6 @@ SUFFIX = ".mva.json"
 SCHEMA = 1
 _GATHERING = ("batch", "table", "qc")
 _LONGEST_VECTOR, _DEEPEST = 4, 8
-_BIDS_ID = re.compile(r"sub-[^_/]+(?:[_/]ses-[^_/]+)?")
 Cell = str | int | float | bool | None
 
 
@@ -32,6 +33,8 @@ class Report:
     figures: dict[str, Cell]
     parameters: dict[str, Cell]
     outputs: dict[str, dict[str, str]]
+    inputs: dict[str, str]  # each hash, by path
+    batch: dict[str, str]  # the subject and the step, if batch ran it
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,56 @@ def gather(sources: Sequence[PathLike]) -> list[Entry]:
         )
     root = os.path.commonpath([os.path.dirname(name) for name in reports])
     stems = [re.sub(r"(\.mva)?\.json$", "", os.path.relpath(name, root)) for name in reports]
-    pairs = _subjects_and_steps(stems, [each.command for each in reports.values()])
-    return [
-        Entry(subject or os.path.basename(root), step, report)
-        for (subject, step), report in zip(pairs, reports.values())
-    ]
+    guesses = subjects_and_steps(stems, [each.command for each in reports.values()])
+    subjects = {each.batch["subject"] for each in reports.values() if "subject" in each.batch}
+    entries = []
+    for stem, (subject, step), report in zip(stems, guesses, reports.values()):
+        # A step that was redone by hand lies under the name that batch gave its subject.
+        if known := next((part for part in stem.split("/") if part in subjects), None):
+            subject, step = known, step if subject == known else os.path.basename(stem)
+        subject = report.batch.get("subject", subject or os.path.basename(root))
+        entries.append(Entry(subject, report.batch.get("step", step), report))
+    return [each for own in grouped(entries).values() for each in _with_stale_marked(own)]
+
+
+def grouped(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    subjects: dict[str, list[Entry]] = {}
+    for each in entries:
+        subjects.setdefault(each.subject, []).append(each)
+    return subjects
+
+
+def _with_stale_marked(own: list[Entry]) -> list[Entry]:
+    """A step is stale if the one that made its input has since failed, made another, or become stale."""
+    makers = {
+        os.path.normpath(output["path"]): (each, output["sha256"])
+        for each in own
+        for output in each.report.outputs.values()
+        if "<" not in output["path"]
+    }
+    failed = [each for each in own if each.report.status != "ok" and not each.report.outputs.keys() - {"qc"}]
+    causes: dict[Path, str] = {}
+    for _ in own:
+        count = len(causes)
+        for each in (each for each in own if each.report.status == "ok"):
+            for path, sha256 in each.report.inputs.items():
+                maker, made = makers.get(os.path.normpath(path), (None, None))
+                if maker and (made != sha256 or maker.report.path in causes):
+                    causes.setdefault(each.report.path, maker.step)
+                beside = os.sep + os.path.normpath(paths.beside(path, SUFFIX)).lstrip("./")
+                for other in failed:
+                    if os.path.abspath(other.report.path).endswith(beside):
+                        causes.setdefault(each.report.path, other.step)
+        if len(causes) == count:
+            break
+
+    def marked(each: Entry) -> Entry:
+        if not (cause := causes.get(each.report.path)):
+            return each
+        error = f"Its input, from {cause}, has changed or failed since; run it again."
+        return replace(each, report=replace(each.report, status="stale", error=error, figures={}, outputs={}))
+
+    return list(map(marked, own))
 
 
 def check_not_gathered(path: str) -> None:
@@ -100,6 +148,12 @@ def _read(path: Path) -> Report:
                 key: {"path": str(each["path"]), "sha256": each["sha256"]}
                 for key, each in content["outputs"].items()
             },
+            {
+                str(each["path"]): each["sha256"]
+                for each in content.get("inputs", {}).values()
+                if "path" in each
+            },
+            {key: str(each) for key, each in content.get("batch", {}).items()},
         )
 
 
@@ -133,50 +187,3 @@ def _keyed(items: list[Any], *, is_series: bool) -> dict[str, Any]:
     if items and (is_series or len(items) > _LONGEST_VECTOR):
         return {"last": items[-1]} if len(items) > 1 or not isinstance(items[0], dict) else items[0]
     return {str(number): each for number, each in enumerate(items, 1)}
-
-
-def _by_bids(stem: str) -> tuple[str, str]:
-    found = max(_BIDS_ID.findall(stem), key=len, default="")
-    return found.replace("/", "_"), _BIDS_ID.sub("", os.path.basename(stem)).strip("_")
-
-
-def _by_first(separator: str) -> Callable[[str], tuple[str, str]]:
-    return lambda stem: stem.partition(separator)[::2]  # type: ignore[return-value]
-
-
-def _by_last(separator: str) -> Callable[[str], tuple[str, str]]:
-    return lambda stem: stem.rpartition(separator)[::2]  # type: ignore[return-value]
-
-
-def _by_folder(stem: str) -> tuple[str, str]:
-    """The top folder, which the file's name may repeat."""
-    subject, _, step = stem.partition("/")
-    return subject, os.path.basename(step).replace(subject, "").strip("_-.")
-
-
-def _subjects_and_steps(stems: list[str], commands: list[str]) -> list[tuple[str, str]]:
-    """The first of the usual layouts in which a step is one command, and most subjects have most steps."""
-
-    def turned(split: Callable[[str], tuple[str, str]]) -> Callable[[str], tuple[str, str]]:
-        return lambda stem: split(stem)[::-1]
-
-    by_name = (_by_last("_"), _by_first("_"))
-    layouts = [
-        _by_bids,
-        _by_last("/"),
-        _by_folder,
-        _by_first("/"),
-        turned(_by_first("/")),
-        *by_name,
-        *map(turned, by_name[::-1]),
-    ]
-    for split in layouts:
-        pairs = list(map(split, stems))
-        subjects, steps = (set(each) for each in zip(*pairs))
-        uses = {(step, command) for (_, step), command in zip(pairs, commands)}
-        is_grid = len(set(pairs)) == len(pairs) > len(subjects) * len(steps) / 2 and len(uses) == len(steps)
-        if is_grid and len(subjects) > 1 and "" not in subjects | steps:
-            return pairs
-    if len(set(commands)) == 1 and len(stems) > 1:
-        return list(zip(stems, commands))
-    return list(map(_by_last("/"), stems))

@@ -8,7 +8,9 @@ from typing import Literal
 
 from mvatools import __version__
 from mvatools.cohort.clusters import Cluster, open_workers
+from mvatools.cohort.pipeline import step_names
 from mvatools.cohort.planning import Plan, Words
+from mvatools.cohort.subjects import Subject
 from mvatools.core.errors import InputError
 from mvatools.core.messages import track, warn
 
@@ -41,19 +43,30 @@ class BatchResult:
     failures: list[Failure]
 
 
-# Runs one command line, unless its report still holds. Told of an error, it only records that in the report.
-StepRunner = Callable[[Words, bool, str | None], Outcome]
+@dataclass(frozen=True)
+class Assignment:
+    subject: str
+    steps: dict[str, Words]  # by name, in order
+    force: bool = False
+    error: str | None = None  # if given, nothing is run, and the first step still to do records this
 
 
-def run_plan(plan: Plan, run_step: StepRunner, cluster: Cluster, *, force: bool) -> BatchResult:
+StepRunner = Callable[[Assignment], list[Outcome]]
+
+
+def run_plan(plan: Plan, run_steps: StepRunner, cluster: Cluster, *, force: bool) -> BatchResult:
     counts, warned, failures = {"ran": 0, "skipped": 0, "failed": 0}, 0, []
+    names = step_names(plan.pipeline)
+
+    def assignment(subject: Subject, force: bool, error: str | None = None) -> Assignment:
+        return Assignment(subject.name, dict(zip(names, plan.steps(subject))), force, error)
+
     with open_workers(cluster, len(plan.subjects)) as workers:
-        settings = run_step, force, os.getcwd(), workers.threads, __version__
-        results = workers.run(_run_subject, ((plan.steps(each), *settings) for each in plan.subjects))
+        settings = run_steps, os.getcwd(), workers.threads, __version__
+        results = workers.run(_run_subject, ((assignment(each, force), *settings) for each in plan.subjects))
         for _, (row, outcomes) in zip(track(plan.subjects, "Subjects"), results):
             subject = plan.subjects[row]
-            if outcomes is None:
-                outcomes = _until_failure(plan.steps(subject), lambda words: run_step(words, False, _DIED))
+            outcomes = outcomes or run_steps(assignment(subject, False, _DIED))
             for each in outcomes:
                 counts[each.state] += 1
             warned += any(each.warned for each in outcomes)
@@ -76,7 +89,7 @@ def failure_summary(result: BatchResult) -> str:
 
 
 def _run_subject(
-    steps: list[Words], run_step: StepRunner, force: bool, folder: str, threads: int | None, version: str
+    assignment: Assignment, run_steps: StepRunner, folder: str, threads: int | None, version: str
 ) -> list[Outcome]:
     if version != __version__:
         raise InputError(f"A worker has mva {__version__}, and this is {version}. Install the same on both.")
@@ -89,13 +102,4 @@ def _run_subject(
             ) from error
         if threads:
             os.environ["MVA_THREADS"] = str(threads)
-        return _until_failure(steps, lambda words: run_step(words, force, None))
-
-
-def _until_failure(steps: list[Words], run: Callable[[Words], Outcome]) -> list[Outcome]:
-    outcomes = []
-    for words in steps:
-        outcomes.append(run(words))
-        if outcomes[-1].state == "failed":
-            break
-    return outcomes
+        return run_steps(assignment)

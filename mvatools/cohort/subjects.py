@@ -2,12 +2,15 @@
 
 import csv
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mvatools.cohort.pipeline import column_key
 from mvatools.core.errors import InputError
+from mvatools.core.messages import warn
 from mvatools.io import paths
 from mvatools.io.files import reading
 from mvatools.io.tables import lines
@@ -37,7 +40,16 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Subject]:
             subjects.append(Subject(name, {key: row[key] for key in columns}))
         if not subjects:
             raise InputError("it lists no subject under its header.")
-    return subjects
+    counts = Counter(each.name for each in subjects)
+    return [each if counts[each.name] == 1 else _renamed(each, row) for row, each in enumerate(subjects, 1)]
+
+
+def _renamed(subject: Subject, row: int) -> Subject:
+    """Rows that share a name, as visits do, are told apart by their other short values."""
+    others = [
+        each for each in subject.values.values() if each != subject.name and not re.search("[/.]", each)
+    ]
+    return Subject("_".join([subject.name, *(others or [str(row)])]), subject.values)
 
 
 def _rows(text: list[str], columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -109,6 +121,8 @@ def read_bids(folder: Path, columns: Sequence[str]) -> list[Subject]:
             values = dict.fromkeys(fact_keys, "n/a") | facts.get(person.name, {})
             values |= {"id": name, "subject": person.name, "session": visit.name * (visit != person)}
             unseen -= values.keys()
+            if empty := [key for key in columns if key in fact_keys and values[key] in ("", "n/a")]:
+                raise InputError(f"{table} has no {empty[0]!r} for {person.name}.")
             scans = [
                 os.path.join(root, file)
                 for root, _, files in os.walk(visit)
@@ -122,6 +136,8 @@ def read_bids(folder: Path, columns: Sequence[str]) -> list[Subject]:
                     # A missing scan fails its own subject, at the step that reads it.
                     values[key] = found or str(visit / f"{name}_{key}.nii.gz")
             subjects.append(Subject(name, {key: values[key] for key in columns}))
+    if absent := sorted(facts.keys() - {each.name for each in people}):
+        warn(f"{len(absent)} participants have no folder, such as {absent[0]}.")
     if unseen:
         raise InputError(f"No subject in {folder} has a scan or a column for {{{min(unseen)}}}.")
     return subjects
@@ -133,7 +149,7 @@ def _scan(files: list[str], name: str, key: str) -> str | None:
     )
     found = sorted(file for file in files if file.casefold().endswith(endings))
     if len(found) > 1:
-        example = os.path.basename(paths.beside(found[0], "")).removeprefix(f"{name}_")
+        example = os.path.basename(paths.beside(max(found, key=len), "")).removeprefix(f"{name}_")
         raise InputError(
             f"{name} has {len(found)} scans for {{{key}}}. Name one, as in {{{example}}}, or use --subjects."
         )

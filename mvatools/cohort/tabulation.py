@@ -1,9 +1,10 @@
 """Reports as one table."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 
-from mvatools.cohort.reports import Cell, Entry, gather
+from mvatools.cohort.reports import Cell, Entry, gather, grouped
 from mvatools.io.files import PathLike
 from mvatools.io.tables import Table
 
@@ -29,10 +30,7 @@ def table(
                 for each in entries
             ]
         )
-    steps = {each.step for each in entries}
-    subjects: dict[str, list[Entry]] = {}
-    for each in entries:
-        subjects.setdefault(each.subject, []).append(each)
+    subjects, steps = grouped(entries), usual_steps(entries)
     return Table.of(
         [
             {
@@ -52,9 +50,15 @@ def table(
     )
 
 
+def usual_steps(entries: Sequence[Entry]) -> set[str]:
+    """Those that at least half of the subjects have."""
+    subjects = len({each.subject for each in entries})
+    return {step for step, count in Counter(each.step for each in entries).items() if 2 * count >= subjects}
+
+
 def subject_status(own: Sequence[Entry], steps: set[str]) -> str:
-    if any(each.report.status != "ok" for each in own):
-        return "failed"
+    if statuses := {each.report.status for each in own} - {"ok"}:
+        return "stale" if statuses == {"stale"} else "failed"
     return "incomplete" if steps - {each.step for each in own} else "ok"
 
 

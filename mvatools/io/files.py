@@ -73,6 +73,7 @@ class Loaded:
     sized: bool = False  # it took the pixel size that was offered
     parts: tuple[Path, ...] = ()  # the files that were read, if the path is not the only one
     study: "Study | None" = None
+    names_table: Path | None = None  # where its labels' names came from, if not from itself
 
     def sha256(self) -> str:
         """For several files, a hash of their sorted hashes, so that their names do not matter."""
@@ -194,9 +195,10 @@ def load(
             image, loaded = _with_pixel_size(image, pixel_size_mm), replace(loaded, sized=True)
         if isinstance(image, Stack):
             return replace(loaded, content=_guarded(image, name) if lazy else image.image())
-    if name != STREAM and loaded.format != "DICOM" and not image.labels:
-        image = _with_names_from_table(image, Path(paths.beside(name, ".tsv")))
-    return replace(loaded, content=image)
+    if name == STREAM or loaded.format == "DICOM" or image.labels:
+        return replace(loaded, content=image)
+    named = _with_names_from_table(image, table := Path(paths.beside(name, ".tsv")))
+    return replace(loaded, content=named, names_table=None if named is image else table)
 
 
 def _guarded(stack: Stack, name: str) -> Stack:

@@ -1,6 +1,7 @@
 """Surfaces in GIFTI, which is RAS, and in STL, PLY and VTK, which Slicer reads as LPS."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,8 +40,10 @@ def _read_facets(stream: BinaryIO, suffix: str) -> tuple[Array, Array]:
     import trimesh
 
     # STL lists each corner anew, so its vertices must be joined.
-    found = trimesh.load_mesh(stream, suffix[1:], process=False)
-    if not len(found.faces):
+    found = None
+    with suppress(ImportError):  # it seeks a text decoder for a binary file of the wrong length
+        found = trimesh.load_mesh(stream, suffix[1:], process=False)
+    if found is None or not len(found.faces):
         raise InputError("it holds no triangles, or is truncated.")
     if suffix != ".stl":
         return np.asarray(found.vertices), np.asarray(found.faces)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mvatools.core.grid import Array, Grid
-from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield
+from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield, subsample
 from mvatools.filters.distances import grow_or_shrink, signed_distance
 from mvatools.filters.noise import noise_sd
 from mvatools.kernels.separable import gaussian, resize
@@ -24,7 +24,11 @@ def foreground(volume: Array) -> Array:
     rim = np.ones(volume.shape, bool)
     rim[tuple(slice(1, -1) if size > 2 else slice(None) for size in volume.shape)] = False
     if np.mean(content[rim]) < 0.1:
-        return content
+        # Padding may surround a bare object, or the air around one.
+        rim = _just_inside(content)
+        dark = 0.15 * np.percentile(subsample(volume[content] - padding), 98) if rim.any() else 0
+        if not rim.any() or np.percentile(volume[rim] - padding, 65) >= dark:
+            return content
     smooth = gaussian(volume, 0.7)
     air, middle = float(np.median(smooth[rim])), otsu_threshold(smooth)
     sd = noise_sd(volume, content)
@@ -34,6 +38,15 @@ def foreground(volume: Array) -> Array:
     # Smoothing pushed the outline outwards; take back the air that it covered.
     edge = solid & ~grow_or_shrink(solid, np.ones(3), 1, grow=False)
     return solid & content & ~(edge & (volume < air + max(0.25 * (middle - air), 2 * sd)))
+
+
+def _just_inside(mask: Array) -> Array:
+    """A sample of the layer that lies 3 to 6 voxels under a mask's outer surface."""
+    few = tuple(slice(None, None, 3) for _ in range(3))
+    inner = grow_or_shrink(filled(np.ascontiguousarray(mask[few])), np.ones(3), 1, grow=False)
+    layer = np.zeros(mask.shape, bool)
+    layer[few] = inner & ~grow_or_shrink(inner, np.ones(3), 1, grow=False)
+    return layer & mask
 
 
 def _solid(mask: Array) -> Array:

@@ -97,7 +97,7 @@ def em_segment(
             chosen, masked = layout.pack(brain_mask(scans[0]).mask.data, bool), True
         except (InputError, ResultError) as error:
             raise InputError(
-                f"The image shows a whole head, whose scalp is no brain tissue. {error} Or give --mask."
+                f"The image is no bare brain, so it was taken for a whole head. {error} Or give --mask."
             ) from error
     if known and atlas:
         known = known.registered(atlas, scans[0], None if chosen is None else layout.unpack(chosen))

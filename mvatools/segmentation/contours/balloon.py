@@ -56,3 +56,7 @@ class Balloon:
     def pressure(self, scan: Scan) -> Array:
         """From 1, where it pushes on, to -1."""
         return ((_NEUTRAL - np.abs(scan.smooth - f32(self.level)) / f32(self.contrast)) * 4).clip(-1, 1)
+
+    def edge_steps(self, scan: Scan, sigma: float) -> Array:
+        """As the scan's own, without what lies beyond the wall, whose edges would draw a curve on."""
+        return scan.edge_steps(sigma, np.abs(scan.smooth - f32(self.level)).clip(max=1.2 * self.contrast))

@@ -10,7 +10,7 @@ import numpy as np
 
 from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_range
-from mvatools.core.grid import Array, Grid, scale_and_shift
+from mvatools.core.grid import Array, Box, Grid, scale_and_shift
 from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box, padding_value, shows_air_in_hounsfield, subsample
 from mvatools.core.layout import Layout
@@ -60,7 +60,9 @@ def brain_mask(image: Image, *, margin_mm: float = 0.0) -> BrainResult:
     require_intensities(image, "brain-mask")
     check_range("--margin", margin_mm, -20, 20)
     layout = Layout.of(image)
-    volume, _ = finite_values(layout.pack(image.data), "image")
+    volume, finite = finite_values(layout.pack(image.data), "image")
+    if finite is not None:  # a wide gap is padding, where a speck is a missing voxel
+        volume = np.where(gaussian(finite, 1) > 0.5, volume, volume[finite].min())
     _check_scan(volume, layout.grid)
     spacing, fault, bright_fluid = layout.grid.spacing_mm.round(4), None, False
     if padding_value(volume) is not None and not is_whole_head(
@@ -71,8 +73,8 @@ def brain_mask(image: Image, *, margin_mm: float = 0.0) -> BrainResult:
         )
         inside = filled(inside)
     else:
-        head = _Head(volume, spacing)
-        inside, fault = head.brain(margin_mm)
+        head, inside = _Head(volume[box := _scanned(volume)], spacing), np.zeros(volume.shape, bool)
+        inside[box], fault = head.brain(margin_mm)
         bright_fluid, margin_mm = head.bright_fluid, margin_mm * layout.grid.is_slice
     if margin_mm and inside.any() and not inside.all():
         inside = signed_distance(inside, spacing) < margin_mm + np.sign(margin_mm) * spacing.min() / 2
@@ -80,8 +82,8 @@ def brain_mask(image: Image, *, margin_mm: float = 0.0) -> BrainResult:
     result = BrainResult(
         Image(layout.unpack(inside.view(np.uint8)), image.grid, {1: "brain"}), volume_ml, bright_fluid
     )
-    is_whole = (spacing * volume.shape).min() > _LEAST_EXTENT
-    if volume_ml > MOST_BRAIN_ML or volume_ml <= _LEAST_BRAIN_ML * is_whole:
+    share = min((spacing * volume.shape).min() / _LEAST_EXTENT, 1)  # of a brain that the scan could hold
+    if volume_ml > MOST_BRAIN_ML or volume_ml <= _LEAST_BRAIN_ML * share**2:
         fault = f"it measures {volume_ml:.0f} ml"
     if fault:
         raise _no_brain(fault, result)
@@ -101,6 +103,19 @@ def _check_scan(volume: Array, grid: Grid) -> None:
         )
 
 
+def _scanned(volume: Array) -> Box:
+    """Without the padding on any side where the scan cuts through the head, which would pass for skin."""
+    if (padding := padding_value(volume)) is None:
+        return tuple(slice(0, size) for size in volume.shape)
+    content, sides = volume != padding, []
+    for axis, side in enumerate(bounding_box(content)):
+        first, last = (
+            np.moveaxis(content, axis, 0)[each].mean() > 0.1 for each in (side.start, side.stop - 1)
+        )
+        sides.append(slice(side.start if first else 0, side.stop if last else volume.shape[axis]))
+    return tuple(sides)
+
+
 def _no_brain(cause: str, result: BrainResult | None = None) -> ResultError:
     return ResultError(f"No brain was found: {cause}. Check that this is an MR scan of a head.", result)
 
@@ -112,7 +127,9 @@ class _Head:
         self.shape = whole.shape
         small, self.steps = _coarse(whole, spacing, _VOXEL)
         small = gaussian(small, 0.7 / self.steps)
-        small -= min(np.percentile(subsample(small), 5), 0)
+        low, high = np.percentile(subsample(small), [5, 98])
+        if not 0 <= low < 0.3 * high:  # zero has been moved, as in z-scores
+            small -= low
         self.depth = _depth_under_skin(small, self.steps)
         from_centre = _from_centre(small, self.depth, self.steps)
         # Nothing past the farthest brain matters, and a scan may go on to the shoulders.
@@ -227,7 +244,10 @@ def _coarse(volume: Array, steps: Array, size: float) -> tuple[Array, Array]:
 def _depth_under_skin(volume: Array, steps: Array) -> Array:
     """Where the scan cuts through the head, there is no skin."""
     small, steps = _coarse(volume, steps, 3)
-    air, bright = np.percentile(small, [3, 98])
+    scanned = (
+        small if (padding := padding_value(small)) is None else small[gaussian(small == padding, 1) < 0.01]
+    )
+    air, bright = np.percentile(scanned if scanned.size else small, [3, 98])
     # Bone may part the scalp from the brain altogether.
     head = closed(largest(small > air + 0.08 * (bright - air), 0.05), steps, 8)
     for axis in range(3) if min(small.shape) > 1 else [0]:

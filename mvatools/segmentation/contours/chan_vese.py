@@ -54,7 +54,7 @@ def chanvese(
 
     `smoothness` scales the length penalty, which follows the noise. The result is the `foreground`
     phase: by default that of `init`, else the bright one. `init` also gives the first two means.
-    With `point`, in RAS mm, it is the one organ there. With `local`, each phase's mean may drift over
+    With `point`, in RAS mm, it is the organ at each. With `local`, each phase's mean may drift over
     more than `window_mm`. Only voxels in `mask` take part. Raises ResultError if there is one phase only.
     """
     check_range("--smoothness", smoothness, 0, 100)
@@ -67,7 +67,9 @@ def chanvese(
     if point is not None:
         from mvatools.segmentation.contours.organ import find_organ
 
-        inside, distinct = find_organ(scan, scan.voxel_at(point), smoothness)
+        organs = [find_organ(scan, each, smoothness) for each in scan.voxels_at(point)]
+        inside = np.logical_or.reduce([organ for organ, _ in organs])
+        distinct = all(walled and not scan.is_flooded(organ) for organ, walled in organs)
         fault = (
             "No wall encloses --point. Pick a point well inside the organ, or narrow the search with --mask."
         )
@@ -147,7 +149,7 @@ def _result(scan: Scan, inside: Array, smoothness: float, window_mm: float | Non
         scan.mask(inside),
         scan.offsets[0] + unit * means[0][0],
         scan.offsets[0] + unit * means[0][1],
-        np.count_nonzero(inside) * scan.grid.voxel_ml,
+        scan.volume_ml(inside),
         float(max(misfit, 0) + weight * _length(inside[bounding_box(inside, 1)], scan.per_voxel))
         * unit**2
         / chosen.size,

@@ -26,7 +26,7 @@ _BALLOON = 0.25  # for each axis that the contour curves along, a voxel
 _EDGE_SHARE = 0.4  # of the wall's contrast
 _BAND, _STEPS, _ROUNDS = 3.5, 16, 150
 _SETTLED = 0.002  # of the band changes sides in a round
-_LEAKED, _THIN_RADIUS = 0.9, 8
+_THIN_RADIUS = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def gac(
     scale_mm = scan.grid.finest_mm if scale_mm is None else scale_mm
     check_scale("--scale", scale_mm, scan.grid)
     if init is None:
-        clicks = [scan.voxel_at(each) for each in np.atleast_2d(np.asarray(point, float))]
+        assert point is not None
+        clicks = scan.voxels_at(point)
         start = np.zeros(scan.grid.shape, bool)
         start[*np.transpose(clicks)] = True
         model = Balloon.at(scan, clicks[:: 1 + len(clicks) // 8])
@@ -83,7 +84,7 @@ def gac(
     inside, rounds = _evolve(start, barrier, pressure, stiffness, scan)
     found = GacResult(
         scan.mask(inside),
-        np.count_nonzero(inside) * scan.grid.voxel_ml,
+        scan.volume_ml(inside),
         edge,
         balloon,
         scale_mm,
@@ -93,7 +94,7 @@ def gac(
         raise ResultError(
             "The contour vanished. Start further from an edge, or raise --balloon or --edge.", found
         )
-    if np.count_nonzero(inside) > _LEAKED * np.count_nonzero(scan.region):
+    if scan.is_flooded(inside):
         raise ResultError("No edge stopped the contour. Lower --edge or --balloon.", found)
     if rounds == _ROUNDS:
         raise ResultError("The contour kept moving, as through a leak. Lower --edge or --balloon.", found)

@@ -10,7 +10,7 @@ from mvatools.core.errors import InputError, check_range
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box
-from mvatools.core.labels import label_values
+from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.mesh import Mesh
 from mvatools.core.messages import warn
@@ -34,12 +34,17 @@ def mesh(mask: Image, *, label: int | Sequence[int] | None = None, smoothing: in
     if mask.grid.is_slice:
         raise InputError("The mask is a single slice, which encloses no volume; give a 3D mask.")
     if label is not None:
-        if not (chosen := np.isin(label_values(mask, "label map"), label)).any():
-            raise InputError(f"The label map has no label {label}. 'mva stats' lists its labels.")
-        mask = mask.with_data(chosen)
+        values = label_values(mask, "label map")
+        if absent := [each for each in np.ravel(label) if each not in values]:
+            raise InputError(f"The label map has no label {absent[0]}. 'mva stats' lists its labels.")
+        mask = mask.with_data(np.isin(values, label))
     inside = mask_on_grid(mask, mask.grid)
-    if mask.labels is None and len(np.unique(mask.data[inside][::7])) > 1000 and mask.data.max() > 1.01:
-        raise InputError("The mask looks like a scan. Make a mask of it first, as with 'mva threshold'.")
+    if (
+        np.nanmax(mask.data) > 1.01
+        and len(np.unique(mask.data[inside][: 10**6])) > 16
+        and not looks_like_labels(mask)
+    ):
+        raise InputError("The mask looks like a scan, or a soft mask. Cut it first with 'mva threshold'.")
     layout = Layout.of(mask.with_data(inside))
     inside = layout.pack(inside, bool)
     box = bounding_box(inside)

@@ -24,7 +24,7 @@ _CLICK_VOXELS, _FIRST_REACH = 1, 32
 _STEPS_AN_OCTAVE = _STEADY_STEPS = 4
 _WALL, _LAST_WALL = (1.1, 1.35), 1.2  # the contrast, in tolerances, over which a wall becomes credible
 _SAME_SPREAD, _LEAK = 0.6, 0.07
-_SURE_RADIUS, _SURE_VOXELS = 12, 60
+_SURE_RADIUS, _SURE_MM, _SURE_VOXELS = 12, 6.0, 60
 _WALL_PERCENTILE = 30
 _LARGEST_HOLE, _POCKET_MM = 0.3, 15.0
 _THICK, _LARGEST_TUNNEL, _ROUNDING = 2.5, 0.05, 0.08
@@ -140,7 +140,7 @@ def _candidates(scan: Scan, click: tuple[int, ...], smoothness: float) -> Iterat
         scan, _around(click, np.ceil(_FIRST_REACH / scan.steps) + 2, scan.grid.shape), smoothness
     )
     level = window.level(window.near(click))
-    widest = math.inf
+    widest = 2 * math.hypot(*(float(np.ptp(each)) for each in scan.channels))
     if scan.in_hounsfield and abs(scan.offsets[0] + scan.units[0] * level[0]) < _SOFT_TISSUE_HU:
         widest = _WIDEST_HU / scan.units[0] * math.sqrt(len(level))
     tolerance, steady, last = max(scan.sd / 4, 0.002), 0, None
@@ -183,7 +183,9 @@ def _choice(candidates: list[_Candidate]) -> _Candidate:
     stability = np.tril(np.exp(-np.abs(spreads[:, None] - spreads) / _SAME_SPREAD)).sum(axis=1)
     walled = np.interp(ratios, _WALL, [1e-3, 1])
     # A blob a few voxels wide may be texture. Past that size, the nearer outline wins.
-    size = np.minimum(np.array([each.radius for each in candidates]) / _SURE_RADIUS, 1) ** 2 / np.exp(spreads)
+    radii, grid = np.array([each.radius for each in candidates]), candidates[0].window.scan.grid
+    sure = max(_SURE_RADIUS, grid.spacing_known * _SURE_MM / grid.finest_mm)
+    size = np.minimum(radii / sure, 1) ** 2 / (np.exp(0.4 * spreads) * radii**0.6)
     size *= np.minimum([each.voxels / _SURE_VOXELS for each in candidates], 1) ** 2
     best = int(np.argmax(stability * walled * size))
     while (

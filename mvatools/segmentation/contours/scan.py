@@ -53,6 +53,8 @@ class Scan:
         volumes, finite = map(list, zip(*(finite_values(volume, "image") for volume in volumes)))
         for usable in finite:
             self.counted = self.counted if usable is None else self.counted & usable[self.box]
+        if self.counted is not self.region:  # a contour passes over missing specks, but not into a wide gap
+            self.region = self.region & (self.counted | (gaussian(self.counted, 1) > 0.5))
         channels, self.offsets, units, noise = map(list, zip(*map(self._scaled, volumes)))
         self.sd = noise[0] if len(noise) == 1 else max(noise[0], _LEAST_NOISE)
         gains = [1.0] + [self.sd / max(each, _LEAST_NOISE) for each in noise[1:]]
@@ -93,9 +95,11 @@ class Scan:
         """The first channel without its noise."""
         return smoothed(self.channels[0], self.per_voxel, self.sd, 1.0)
 
-    def edge_steps(self, sigma: float) -> Array:
+    def edge_steps(self, sigma: float, volume: Array | None = None) -> Array:
         """At each voxel, the height of the sharp step that would give its gradient at this scale."""
-        return gradient(self.smooth, self.steps, sigma)[1] * f32(math.sqrt(2 * math.pi * max(sigma**2, 0.5)))
+        return gradient(self.smooth if volume is None else volume, self.steps, sigma)[1] * f32(
+            math.sqrt(2 * math.pi * max(sigma**2, 0.5))
+        )
 
     def voxel_at(self, point: ArrayLike) -> tuple[int, ...]:
         """The voxel of the box under an RAS point."""
@@ -105,12 +109,26 @@ class Scan:
             not all(0 <= index < size for index, size in zip(voxel, self.grid.shape))
             or not self.region[voxel]
         ):
-            raise InputError("--point lies outside --mask. Points are RAS millimetres.")
+            raise InputError(
+                "--point lies outside --mask, or where the image has no values. Points are RAS millimetres."
+            )
         return voxel
+
+    def voxels_at(self, points: ArrayLike) -> list[tuple[int, ...]]:
+        return [self.voxel_at(each) for each in np.atleast_2d(np.asarray(points, float))]
+
+    def volume_ml(self, inside: Array) -> float:
+        return np.count_nonzero(inside & self.counted) * self.grid.voxel_ml
+
+    def is_flooded(self, inside: Array) -> bool:
+        """Whether a region has spread over most of the image, and out to its border on every axis."""
+        sides = zip(bounding_box(inside), self.box, self.layout.grid.shape)
+        spans = all(side.start + box.start == 0 or side.stop + box.start == size for side, box, size in sides)
+        return spans and int(np.count_nonzero(inside)) > self.layout.grid.size / 2
 
     def mask(self, inside: Array) -> Image:
         whole = np.zeros(self.layout.grid.shape, np.uint8)
-        whole[self.box] = inside
+        whole[self.box] = inside & self.counted
         return Image(self.layout.unpack(whole), self.layout.source, {1: "inside"})
 
 

@@ -16,6 +16,7 @@ from mvatools.segmentation.contours.meshing import TAUBIN, isosurface, smooth
 _DAMPING = 0.35
 _EVENING, _REGULARITY = 0.3, 0.4  # the internal force along the surface, and across it
 _STEPS_A_SEARCH = 12
+_MOST_FOLDS = 0.004  # of the vertices face away from a neighbour
 
 # How far each vertex should move along its normal, and how sure that is, from 0 to 1.
 Search = Callable[["Simplex"], tuple[Array, Array]]
@@ -55,15 +56,26 @@ class Simplex:
         points, normals = ((each / self.steps).T.astype(np.float32) for each in (self.points, self.normals))
         return values_at(volume, points[:, :, None] + normals[:, :, None] * offsets.astype(np.float32))
 
+    def beyond(self, shape: tuple[int, ...], offsets: Array) -> Array:
+        """How far outside a volume the same places lie; negative within it."""
+        half = self.steps * shape / 2
+        centred = (self.points + self.steps / 2 - half).T.astype(np.float32)[:, :, None]
+        along = self.normals.T.astype(np.float32)[:, :, None] * offsets.astype(np.float32)
+        return (np.abs(centred + along) - half.astype(np.float32)[:, None, None]).max(axis=0)
+
     def averaged(self, values: Array, rounds: int = 1) -> Array:
         for _ in range(rounds):
             values = (values + sum(values[each] for each in self.neighbours.T)) / 4
         return values
 
-    def deform(self, search: Search, pull: float, searches: int, settled: float) -> int:
-        """Follow damped dynamics until the surface moves less than `settled`. Return the searches made."""
+    def deform(self, search: Search, pull: float, searches: int, settled: float) -> bool:
+        """Follow damped dynamics until the surface moves less than `settled`.
+
+        If it starts to fold, stop one search short of that, and return False.
+        """
         before, after = self.points.copy(), np.empty_like(self.points)
-        for count in range(1, searches + 1):
+        folds = self._folds() + _MOST_FOLDS * len(after)
+        for _ in range(searches):
             start, normals = self.points.copy(), self.normals.copy()
             offsets, weights = search(self)
             targets, pulls = start + offsets[:, None] * normals, np.float64(pull) * weights
@@ -81,9 +93,16 @@ class Simplex:
                 )
                 before, self.points, after = self.points, after, before
                 self._measure()
+            if self._folds() > folds:
+                self.points = start
+                self._measure()
+                return False
             if np.percentile(np.abs(((self.points - start) * normals).sum(axis=1)), 98) < settled:
-                return count
-        return searches
+                break
+        return True
+
+    def _folds(self) -> int:
+        return int(np.count_nonzero((self.normals * self.normals[self.neighbours[:, 0]]).sum(axis=1) < 0))
 
     def triangulated(self) -> Mesh:
         """Each face as a fan around its centre, which is raised to the surface's curve."""

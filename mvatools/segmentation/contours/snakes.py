@@ -22,7 +22,7 @@ _STEP, _BALLOON = 0.4, 0.6  # pixels an iteration; of the force of a full edge
 _ROUND, _MOST_ROUNDS = 10, 600
 _SETTLED = (0.7, 0.15)  # pixels of area and of length, in five rounds
 _FLOW_SMOOTHNESS, _FLOW_SWEEPS = 0.1, 60
-_LEAST_POINTS = 8
+_LEAST_POINTS, _LEAST_ON_EDGES = 8, 0.5
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ def snake(
     curve = _evenly((start := _start(scan, init)) * steps)
     region = _inside(start, scan.grid.shape)
     model = Balloon.of(scan, region, balloon)
-    field = _external_force(scan, model.contrast, in_voxels(scale_mm, scan.grid), force)
+    heights = model.edge_steps(scan, sigma := in_voxels(scale_mm, scan.grid))
+    field = _external_force(scan, heights, model.contrast, sigma, force)
     pressure = (model.pressure(scan) * f32(_BALLOON * balloon))[None]
     rounds, moving, sizes = 0, True, []
     while moving and rounds < _MOST_ROUNDS and len(curve) >= _LEAST_POINTS:
@@ -97,11 +98,14 @@ def snake(
         rounds * _ROUND,
     )
     if abs(_area(curve)) < len(curve):
-        raise ResultError(
-            "The snake collapsed. Start it around the object, or inflate it with --balloon 1.", found
-        )
+        raise ResultError("The snake collapsed. Start it around the object, or raise --balloon.", found)
     if np.mean(((curve < 1) | (curve > last * steps - 1)).any(axis=1)) > 0.5:
         raise ResultError("No edge stopped the snake. Lower --balloon.", found)
+    on_edges = np.mean(_sampled(heights[None], curve / steps) > max(model.contrast / 5, scan.sd / 3))
+    if on_edges < _LEAST_ON_EDGES:
+        raise ResultError(
+            f"Only {on_edges:.0%} of the snake lies on an edge. Start it nearer the object.", found
+        )
     if moving:
         raise ResultError("The snake did not come to rest. Start it nearer, or raise --tension.", found)
     return found
@@ -127,9 +131,8 @@ def _start(scan: Scan, init: Image | Points) -> Array:
     return corners if _area(corners) > 0 else corners[::-1]
 
 
-def _external_force(scan: Scan, contrast: float, sigma: float, force: str) -> Array:
+def _external_force(scan: Scan, heights: Array, contrast: float, sigma: float, force: str) -> Array:
     """(2, 1, rows, columns) vectors, of length about 1 beside an edge of this contrast or more."""
-    heights = scan.edge_steps(sigma)
     floor = min(2 * float(np.median(heights)), contrast / 4)
     edges = np.log1p(np.maximum(heights - f32(floor), 0) / f32(contrast / 2))
     slopes = np.stack([np.gradient(edges, axis=axis) * f32(scan.per_voxel[axis]) for axis in (1, 2)])
