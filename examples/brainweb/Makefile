@@ -12,13 +12,13 @@ SPACING ?= 1
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 export MVA_THREADS ?= 1
 
-# Each method adds one thing to the one before. All but the first start from the denoised scan.
-METHODS := k-means denoised em bias potts
+# Each method adds one thing to the one before.
+METHODS := k-means em bias potts denoised
 k-means := --model k-means
-denoised := --model k-means
 em := --model em
 bias := --mrf 0 --no-denoise
 potts := --no-denoise
+denoised := --no-denoise
 CELLS := $(foreach noise,$(NOISE),$(foreach bias,$(BIAS),pn$(noise)_rf$(bias)))
 
 .PHONY: all
@@ -57,7 +57,7 @@ $(OUT)/%/clean.nii.gz: $(OUT)/%/scan.nii.gz
 	$(MVA) denoise $< -o $@
 
 define method
-$(OUT)/%/$(1).nii.gz: $(OUT)/%/$(if $(filter k-means,$(1)),scan,clean).nii.gz $(OUT)/truth.nii.gz
+$(OUT)/%/$(1).nii.gz: $(OUT)/%/$(if $(filter denoised,$(1)),clean,scan).nii.gz $(OUT)/truth.nii.gz
 	$(MVA) em-segment $$< --mask $(OUT)/truth.nii.gz --contrast t1 $($(1)) -o $$@
 endef
 $(foreach each,$(METHODS),$(eval $(call method,$(each))))

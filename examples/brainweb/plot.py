@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 LABELS = {
     "k-means": "k-means",
-    "denoised": "denoised, k-means",
-    "em": "denoised, plain EM",
-    "bias": "denoised, EM with bias and partial volumes",
-    "potts": "the same, with the Potts prior",
+    "em": "plain EM",
+    "bias": "+ bias field and partial volumes",
+    "potts": "+ Potts prior",
+    "denoised": "+ denoising first",
 }
 
 table, picture, *methods = sys.argv[1:]
