@@ -109,3 +109,33 @@ def test_a_pressure_on_one_side_needs_a_support_and_then_compresses_as_hooke_say
     with pytest.raises(mva.InputError, match="nothing holds"):
         mva.elastic(labels, fixed=[], **settings)
     assert mva.elastic(labels, fixed=[3], **settings).largest_displacement_mm == pytest.approx(0.5, rel=0.02)
+
+
+@pytest.mark.parametrize("shape", [(31, 21, 11), (31, 21, 1)])
+def test_a_free_body_does_not_spin_on_an_oblique_grid(shape):
+    square = mva.Grid.centred(shape, (1.3, 2, 4))
+    body = (np.linalg.norm(world_points(square), axis=3) < 18).astype(np.uint8)
+    oblique = mva.Grid(shape, (pose([20, 30, 40]) @ square.affine).astype(np.float32))  # as a header holds it
+    plain, turned = (mva.elastic(mva.Image(body, each), pressure={0: 0.1}) for each in (square, oblique))
+    assert turned.largest_displacement_mm == pytest.approx(plain.largest_displacement_mm, rel=1e-3)
+
+
+@pytest.mark.parametrize("places", [[[9, 0, 0]], [[9, 5, 0], [-7, 5, 0]]])
+def test_points_that_shift_alike_carry_the_body_without_turning_it(places):
+    body, before = ball(14, 18, 2), np.array(places, float)
+    points = mva.Points(before), mva.Points(before + np.array([1, 2, -1]))
+    moves = mva.elastic(body, points=points).forward.displacement[body.data > 0]
+    assert np.abs(moves - [1, 2, -1]).max() < 0.01
+    with pytest.raises(mva.InputError, match="swing"):
+        mva.elastic(body, points=points, gravity=(0, 0, -9.81))
+
+
+def test_loads_that_cannot_act_are_not_dropped_silently():
+    disc = image(np.pad(np.full((4, 4), 2), 6, constant_values=1), 1)
+    with pytest.raises(mva.InputError, match="across the slice"):
+        mva.elastic(disc, gravity=(0, 0, -9.81), fixed="surface")
+    with pytest.warns(mva.MvaWarning, match="across the slice"):
+        moves = mva.elastic(disc, move={2: (1, 0, 3)}, fixed="none").forward.displacement
+    assert np.abs(moves - [1, 0, 0]).max() < 0.01
+    with pytest.raises(mva.InputError, match="Lower --element"):
+        mva.elastic(ball(14, 18, 2), gravity=(0, 0, -9.81), element_mm=100)

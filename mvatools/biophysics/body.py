@@ -19,7 +19,7 @@ from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
 _LARGE_STRAIN, _MOST_INVERTED = 0.3, 1e-3
-_CRUMB, _MOST_UNBALANCED = 0.01, 0.05  # shares of the body, and of the load
+CRUMB, MOST_UNBALANCED = 0.01, 0.05  # shares of the body, and of the load
 
 
 class Body(Bricks):
@@ -41,6 +41,20 @@ class Body(Bricks):
 
     def node_places(self) -> Array:
         return self.grid.to_world(np.argwhere(self.is_node) - 0.5)
+
+    def lattice(self) -> Array:
+        """The nodes' places in the frame, exactly as the elements have them."""
+        return np.argwhere(self.is_node) @ self.brick.axes.T
+
+    def in_frame(self, vectors: Array, option: str) -> Array:
+        """RAS vectors in the frame. A slice cannot follow their part across its plane."""
+        turned = vectors @ self.frame
+        kept, size = turned * self.grid.extended, np.linalg.norm(turned)
+        if np.linalg.norm(kept) < 1e-4 * size:
+            raise InputError(f"{option} points across the slice, but a 2D body moves only in its plane.")
+        if np.linalg.norm(turned - kept) > 0.01 * size:
+            warn(f"The part of {option} across the slice was left out: a 2D body moves only in its plane.")
+        return kept
 
     def outer_nodes(self, filled: Array) -> Array:
         """Which nodes lie on the outer surface of a mask, and not on that of a hole in it."""
@@ -67,15 +81,15 @@ class Body(Bricks):
         supported, kept = self.supported(held), np.zeros_like(load)
         kept[self.corners[supported]] = load[self.corners[supported]]
         sizes = np.bincount(self.pieces[~supported])
-        for piece in np.flatnonzero(sizes > _CRUMB * len(supported)):
+        for piece in np.flatnonzero(sizes > CRUMB * len(supported)):
             nodes = np.unique(self.corners[self.pieces == piece])
-            arms, forces = self.node_places()[nodes] @ self.frame, load[nodes]
+            arms, forces = self.lattice()[nodes], load[nodes]
             arms -= arms.mean(axis=0)
             inertia = np.square(arms).sum() * np.eye(3) - np.einsum("ni,nj->ij", arms, arms)
             net = forces.mean(axis=0) + np.cross(
                 np.linalg.solve(inertia, np.cross(arms, forces).sum(axis=0)), arms
             )
-            if np.linalg.norm(net, axis=1).sum() > _MOST_UNBALANCED * np.linalg.norm(forces, axis=1).sum():
+            if np.linalg.norm(net, axis=1).sum() > MOST_UNBALANCED * np.linalg.norm(forces, axis=1).sum():
                 raise InputError("The pressure pushes the body away, and nothing holds it. Give --fixed.")
             kept[nodes] = forces - net
         return kept

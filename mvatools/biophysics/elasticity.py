@@ -7,6 +7,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from mvatools.biophysics.body import Body, Deformation, shown_by_apply
+from mvatools.biophysics.drift import Drift
 from mvatools.biophysics.edge_pull import EdgePull
 from mvatools.biophysics.elements import CORNERS, moduli, smoothed_steps
 from mvatools.biophysics.materials import FLUID, FLUID_KG_PER_M3, Label, Material, label_number, materials_of
@@ -55,7 +56,7 @@ def elastic(
     *,
     material: Material | None = None,
     materials: Mapping[Label, Material] | None = None,
-    fixed: Sequence[Label] | None = None,
+    fixed: Label | Sequence[Label] | None = None,
     opening: Image | None = None,
     move: Mapping[Label, Sequence[float]] | None = None,
     points: tuple[Points, Points] | None = None,
@@ -70,7 +71,7 @@ def elastic(
 ) -> ElasticResult:
     """Deform the non-zero labels of `tissue`. Each is of `material`, unless `materials` names it.
 
-    `fixed` lists the labels that stay put, or 'surface' for the outer surface, less the mask `opening`.
+    `fixed` lists the labels that stay put, 'none', or 'surface': the outer one, less the mask `opening`.
     By default that surface is held against gravity and pressure, if nothing else drives the body.
     The loads add up: `move` shifts labels by RAS mm; `points` takes one set to another; `surface` maps the
     outer surface to its new place; `gravity` is in RAS m/s^2, with CSF bearing all but the top `drained_mm`
@@ -90,7 +91,11 @@ def elastic(
     if drained_mm is not None and gravity is None:
         raise InputError("--drained needs --gravity, to say which way is down.")
     pressed = [0 if str(each).strip() == "0" else each for each in pressure or ()]
-    holds: list[Label] = ([] if driven or 0 in pressed else ["surface"]) if fixed is None else list(fixed)
+    if fixed is None:
+        fixed = [] if driven or 0 in pressed else ["surface"]
+    holds: list[Label] = [
+        each for each in ([fixed] if isinstance(fixed, int | str) else fixed) if each != "none"
+    ]
     if opening is not None and "surface" not in holds and surface is None:
         raise InputError("--opening frees a part of the outer surface, so it needs --fixed surface.")
 
@@ -136,11 +141,13 @@ def elastic(
             held &= ~_opened(opening, tissue.grid, body, held)
         if surface is not None:
             places = body.node_places()[held]
-            moves[held] = (apply_to_points(Points(places), surface).ras - places) @ body.frame
+            moves[held] = body.in_frame(apply_to_points(Points(places), surface).ras - places, "--surface")
     for number, shift in shifts.items():
+        shifts[number] = body.frame @ (shift := body.in_frame(shift, "--move"))
         nodes = _touched(body, labels, number)
-        moves[nodes], held[nodes] = shift @ body.frame, True
-    moves *= body.freedoms()
+        moves[nodes], held[nodes] = shift, True
+    if element_mm and held.all() and not moves.any():
+        raise InputError("Every element touches what is held, so none can move. Lower --element.")
 
     load = np.zeros_like(moves)
     for number, kpa in cavities.items():
@@ -154,6 +161,9 @@ def elastic(
 
     ties = None if points is None else Ties(body, *points, shear)
     edges = None if image is None else EdgePull(body, labels, young, image, reach_mm, pull)
+    drift = None if edges else Drift(body, held, ties.probes if ties else None)
+    if drift and ties:
+        load = drift.balanced(load * body.freedoms())
     springs = [each.springs for each in (ties, edges) if each]
     solver = Equilibrium(
         body, shear, bulk, body.freedoms() & ~held[:, None], sum(springs) if springs else None
@@ -164,6 +174,8 @@ def elastic(
         moves = solver.solve(load, moves)
     if edges:
         moves = edges.settle(solver, load + (ties.load if ties else 0), moves)
+    if drift:
+        moves = drift.removed(moves)
 
     deformation = Deformation.of(body, moves)
     for number, shift in shifts.items():
@@ -273,6 +285,7 @@ def _pressed(body: Body, cavity: Array, solid: Array, empty: Array) -> Array:
 def _weight(
     body: Body, density: Array, gravity: Array, drained_mm: float | None, held: Array | None
 ) -> Array:
+    along = body.in_frame(gravity, "--gravity")
     if held is not None:
         supported = body.supported(held)
         if supported.mean() < 0.5:
@@ -286,4 +299,4 @@ def _weight(
         thickness = np.abs(down @ body.grid.affine[:3, :3]).sum()
         submerged = ((depths - depths.min() + thickness - drained_mm) / thickness).clip(0, 1)
         density = density - submerged * FLUID_KG_PER_M3 * (density > 0)
-    return body.spread(density * _KPA_PER_MM * body.brick.volume / 8, np.tile(gravity @ body.frame, 8))
+    return body.spread(density * _KPA_PER_MM * body.brick.volume / 8, np.tile(along, 8))

@@ -38,27 +38,27 @@ class Ties:
                 f"place that is, is {point_text(body.grid.to_world(voxels[nearest[worst]]))} (RAS mm)."
             )
         directions = np.tile(np.eye(3), (len(places), 1))
-        self._probes = body.probes(voxels[nearest].repeat(3, 0), places.repeat(3, 0), directions)
-        self._wanted = ((targets - before.ras) @ body.frame * body.grid.extended).ravel()
+        self.probes = body.probes(voxels[nearest].repeat(3, 0), places.repeat(3, 0), directions)
+        self._wanted = body.in_frame(targets - before.ras, "--points").ravel()
         self._strengths = (
             _POINT_STIFFNESS * 8 * np.diag(body.brick.distortion).max() * shear[nearest].repeat(3)
         )
-        self.springs: Any = self._probes.T @ sparse.diags_array(self._strengths) @ self._probes
+        self.springs: Any = self.probes.T @ sparse.diags_array(self._strengths) @ self.probes
         self.load = np.zeros((body.node_count, 3))
 
     def settle(self, solver: Equilibrium, load: Array, moves: Array) -> Array:
         missing, previous = self._wanted, math.inf
         for number in range(_POINT_ROUNDS):
-            self.load += (self._probes.T @ (self._strengths * missing)).reshape(-1, 3)
+            self.load += (self.probes.T @ (self._strengths * missing)).reshape(-1, 3)
             moves = solver.solve(load + self.load, moves, 1e-2 if number else 1e-5)
-            missing = self._wanted - self._probes @ moves.ravel()
+            missing = self._wanted - self.probes @ moves.ravel()
             if not 1e-3 * np.abs(self._wanted).max() < (error := np.abs(missing).max()) < 0.8 * previous:
                 break
             previous = error
         return moves
 
     def error_mm(self, moves: Array) -> float:
-        misses = np.linalg.norm((self._wanted - self._probes @ moves.ravel()).reshape(-1, 3), axis=1)
+        misses = np.linalg.norm((self._wanted - self.probes @ moves.ravel()).reshape(-1, 3), axis=1)
         if misses.max() > max(_WORST_MISS * np.abs(self._wanted).max(), 0.01):
             warn(
                 f"Point {misses.argmax() + 1} ends {misses.max():.2g} mm from its target. "

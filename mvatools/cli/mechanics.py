@@ -100,9 +100,7 @@ def elastic(
             label: mvatools.Material(*[*values, density][:3])
             for label, values in _by_label(material, "--material", "2,3,0.45", (2, 3)).items()
         },
-        fixed=None
-        if fixed is None
-        else [word for each in fixed.split(",") if (word := each.strip()) != "none"],
+        fixed=None if fixed is None else [each.strip() for each in fixed.split(",")],
         opening=image_of(opening),
         move=_by_label(move, "--move", "4,0,0,-5", (3,)),
         points=(points[0][0].points, points[0][1].points) if points else None,
