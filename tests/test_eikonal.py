@@ -78,3 +78,26 @@ def test_speed_ratio_and_onset_are_fitted_to_a_table(cli, report):
     assert "measured times" in cli(line, status=3).err
     Path("t.csv").write_text("x_ras,y_ras,z_ras\n0,0,0\n")
     assert "headed time" in cli(line, status=2).err
+
+
+@pytest.mark.parametrize("fibre", [None, (2, 1, 0)])
+@pytest.mark.parametrize(("first", "layers"), [(4, 1), (5, 1), (20, 1), (20, 3)])
+@pytest.mark.parametrize("shape", [(40, 41, 9), (40, 41)])
+def test_a_thin_slow_layer_delays_a_front_by_its_thickness(shape, first, layers, fibre):
+    mask, speeds = image(np.ones(shape, np.uint8), 1), np.ones(shape, np.float32)
+    speeds[first : first + layers] = 0.02
+    settings = {"point": mask.grid.to_world(np.array([1, 20, 0]))}
+    if fibre:
+        settings["fibres"] = along(fibre, mask)
+    plain, slowed = (
+        mva.eikonal(mask, speed=each, **settings).times.data[-1].min() for each in (1, mask.with_data(speeds))
+    )
+    across = 1 if fibre is None else np.sqrt(0.8 + 0.2 * 0.4**2)
+    assert slowed - plain == pytest.approx(49 * layers / across, rel=0.1 if fibre else 0.02)
+
+
+def test_tissue_without_a_speed_counts_as_unreached():
+    speeds = BOX.with_data((world_points(BOX.grid)[..., 0] < 10).astype(np.float32))
+    with pytest.warns(mva.MvaWarning, match="no speed"):
+        result = mva.eikonal(BOX, point=SOURCE, speed=speeds)
+    assert result.unreached_ml == pytest.approx(np.sum(speeds.data == 0) * BOX.grid.voxel_ml)

@@ -77,20 +77,22 @@ def eikonal(
     chosen = mask_on_grid(mask, mask.grid)
     window = Window.around(chosen, Layout.stored(mask.grid))
     inside, grid = window.pack(chosen, bool), window.grid
-    slowness = inside.astype(np.float32)
+    slowness, where = inside.astype(np.float32), "the mask"
     if isinstance(speed, Image):
         slowness = _slowness(speed, window, inside)
-        inside = slowness > 0
+        if blocked := np.count_nonzero(inside & (slowness == 0)):
+            warn(f"{blocked:,} voxels of the mask have no speed in the map; their time is NaN.")
+        inside, where = slowness > 0, "the part of the mask that has a speed"
     check_memory(
         _BYTES_PER_VOXEL * inside.size + (fibres is not None) * _BYTES_PER_FIBRE * inside.sum(), "This"
     )
     if start is not None:
         sources = window.pack(mask_on_grid(start, mask.grid, "start"), bool) & inside
         if not sources.any():
-            raise InputError("No voxel of --start lies in the mask.")
+            raise InputError(f"No voxel of --start lies in {where}.")
     else:
         listed = np.atleast_2d(np.asarray(point, np.float64))
-        sources = np.array([checked_point(each, inside, grid, "the mask") for each in listed])
+        sources = np.array([checked_point(each, inside, grid, where) for each in listed])
     axes = None if fibres is None else sampled(fibre_axes(fibres), grid, inside, inside, "fibres")
 
     def march(across: float) -> Array:
@@ -116,7 +118,7 @@ def eikonal(
         None if isinstance(speed, Image) and fit is None else scale,
         None if fibres is None else across,
         float(times[reached].max()),
-        float(unreached * grid.voxel_ml),
+        float((np.count_nonzero(chosen) - np.count_nonzero(reached)) * grid.voxel_ml),
         fit,
     )
     if fit and fit.explained < _LEAST_EXPLAINED:

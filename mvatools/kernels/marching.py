@@ -25,6 +25,9 @@ class Marcher:
     def __init__(self, slowness: Array, tensors: Array) -> None:
         self._slowness = np.pad(slowness.astype(np.float32, copy=False), _PAD)
         self._inside = self._slowness > 0
+        # The slowness again, but empty if it is the same everywhere.
+        even = self._slowness.max() == self._slowness.min(where=self._inside, initial=np.inf)
+        self._paces = np.empty((0, 0, 0), np.float32) if even else self._slowness
         self._tensors = np.atleast_2d(tensors).astype(np.float32)
         diagonal = self._tensors[0, [0, 2, 5]]
         self._along_axes = tensors.ndim == 1 and np.abs(tensors[[1, 3, 4]]).max() < 1e-3 * diagonal.min()
@@ -51,7 +54,7 @@ class Marcher:
         known = np.full(trial.size, np.inf, np.float32)
         heap = np.empty(np.count_nonzero(self._inside) + 2, np.int64)
         places = np.zeros(trial.size, np.int32)
-        shared = self._inside, open_slowness.reshape(-1), trial.reshape(-1), known, heap, places
+        shared = self._inside, self._paces, open_slowness.reshape(-1), trial.reshape(-1), known, heap, places
         if self._along_axes:
             _march_axes(1, *shared, self._tensors[0])
         else:
@@ -116,15 +119,14 @@ def _rays(
                 if not in_sight(inside, i0, j0, k0, i - i0, j - j0, k - k0):
                     continue
                 least, most = np.inf, 0.0
-                samples, total, count = 2 * int(max(abs(x), abs(y), abs(z), 1)), 0.0, 0
-                for sample in range(samples + 1):
-                    back = sample / samples
+                samples, total, count = 4 * math.ceil(max(abs(x), abs(y), abs(z), 1.0)), 0.0, 0
+                for sample in range(samples):
+                    back = (sample + 0.5) / samples
                     a, b, c = round(i - back * x), round(j - back * y), round(k - back * z)
                     if inside[a, b, c]:
-                        weight = 2 if 0 < sample < samples else 1
                         tensor = tensors[rows[(a * n1 + b) * n2 + c] if len(rows) else 0]
                         time = slowness[a, b, c] * _length(tensor, x, y, z)
-                        total, count = total + weight * time, count + weight
+                        total, count = total + time, count + 1
                         least, most = min(least, time), max(most, time)
                 trial[i, j, k] = min(trial[i, j, k], total / count)
                 if most <= _EVEN * least:
@@ -183,6 +185,43 @@ def _upwind(known: F1, voxel: int, one: int, two: int, weight: float, cost: floa
 
 
 @inline
+def _passage(paces: F3, tensor: F1, voxel: int, other: int) -> tuple[float, float]:
+    """The mean slowness on the straight way between two voxels, and its length."""
+    _, rows, columns = paces.shape
+    i, j, k = voxel // (rows * columns), voxel // columns % rows, voxel % columns
+    x, y, z = other // (rows * columns) - i, other // columns % rows - j, other % columns - k
+    samples, total, count = 2 * max(abs(x), abs(y), abs(z), 1), 0.0, 0
+    for sample in range(samples):
+        part = (sample + 0.5) / samples
+        pace = paces[round(i + part * x), round(j + part * y), round(k + part * z)]
+        total, count = total + pace, count + (pace > 0)
+    return total / count, _length(tensor, x, y, z)
+
+
+@inline
+def _uneven_upwind(
+    known: F1, paces: F3, tensor: F1, voxel: int, one: int, two: int, weight: float
+) -> tuple[float, float]:
+    """As `_upwind`, but where the speed jumps, a step takes the time that it spends in each voxel."""
+    flat = paces.reshape(-1)
+    own, time, scaled = np.float64(flat[voxel]), np.inf, weight
+    for side in range(2):
+        near = two if side else one
+        if not known[near] < time:
+            continue
+        pace, length = _passage(paces, tensor, voxel, near)
+        beyond = 2 * near - voxel
+        far = flat[beyond] if 0 <= beyond < len(flat) else own
+        smooth = max(pace, far, flat[near]) <= _EVEN * own and own <= _EVEN * min(pace, far, flat[near])
+        start = known[near] + (0.0 if smooth else max(pace - own, 0.0) * length)
+        if start < time:
+            time, scaled = start, weight * max(own / pace, 1.0) ** 2
+            if smooth:
+                time, scaled = _upwind(known, voxel, near, near, weight, own * own)
+    return time, scaled
+
+
+@inline
 def _root(times: D1, weights: D1, count: int, cost: float) -> float:
     """The T at which the terms whose times are before it add up to `cost`."""
     first, limit, root = times[0], np.inf, np.inf
@@ -208,7 +247,7 @@ def _by_wall(inside: B3, voxel: int) -> bool:
 
 @inline
 def _step_around(
-    done: int, inside: B3, slowness: F1, lengths: D1, trial: F1, heap: L1, places: I1, size: int
+    done: int, inside: B3, paces: F3, slowness: F1, lengths: D1, trial: F1, heap: L1, places: I1, size: int
 ) -> int:
     """Walls cut stencils short. Straight steps to the 26 neighbours spare a front their staircase."""
     _, rows, columns = inside.shape
@@ -220,6 +259,11 @@ def _step_around(
         time = f32(now + (ahead + (slowness[done] or ahead)) / 2 * lengths[step])
         if ahead == 0 or not now < time < trial[unsigned(voxel)]:
             continue
+        if paces.size:  # no step squeezes past slower voxels
+            flat = paces.reshape(-1)
+            beside = max(flat[done + di * rows * columns], flat[done + dj * columns], flat[done + dk])
+            if beside > _EVEN * max(ahead, flat[done]):
+                continue
         if in_sight(inside, done // (rows * columns), done // columns % rows, done % columns, di, dj, dk):
             trial[unsigned(voxel)] = time
             size = _lower(heap, places, size, bits, voxel)
@@ -234,7 +278,16 @@ def _measure_steps(tensor: F1, lengths: D1) -> None:
 
 @kernel
 def _march_axes(
-    start: int, stop: int, inside: B3, slowness: F1, trial: F1, known: F1, heap: L1, places: I1, tensor: F1
+    start: int,
+    stop: int,
+    inside: B3,
+    paces: F3,
+    slowness: F1,
+    trial: F1,
+    known: F1,
+    heap: L1,
+    places: I1,
+    tensor: F1,
 ) -> None:
     bits, lengths = trial.view(np.int32), np.empty(27)
     strides, per_axis = (
@@ -249,7 +302,7 @@ def _march_axes(
         size -= 1
         known[unsigned(done)] = now = trial[unsigned(done)]
         if _by_wall(inside, done):
-            size = _step_around(done, inside, slowness, lengths, trial, heap, places, size)
+            size = _step_around(done, inside, paces, slowness, lengths, trial, heap, places, size)
         for side in range(6):
             voxel = done + (1 - 2 * (side & 1)) * strides[side >> 1]
             cost = np.float64(slowness[unsigned(voxel)]) ** 2
@@ -257,10 +310,13 @@ def _march_axes(
                 continue
             count = 0
             for axis in range(3):
-                step = strides[axis]
-                times[count], weights[count] = _upwind(
-                    known, voxel, voxel - step, voxel + step, np.float64(per_axis[axis]), cost
-                )
+                one, two, weight = voxel - strides[axis], voxel + strides[axis], np.float64(per_axis[axis])
+                if paces.size:
+                    times[count], weights[count] = _uneven_upwind(
+                        known, paces, tensor, voxel, one, two, weight
+                    )
+                else:
+                    times[count], weights[count] = _upwind(known, voxel, one, two, weight, cost)
                 count += times[count] < np.inf
             time = max(f32(_root(times, weights, count, cost)), now)
             if time < trial[unsigned(voxel)]:
@@ -273,6 +329,7 @@ def _march_links(
     start: int,
     stop: int,
     inside: B3,
+    paces: F3,
     slowness: F1,
     trial: F1,
     known: F1,
@@ -294,16 +351,25 @@ def _march_links(
         known[done] = now = trial[done]
         if _by_wall(inside, done):
             _measure_steps(tensors[rows[done]], lengths)
-            size = _step_around(done, inside, slowness, lengths, trial, heap, places, size)
+            size = _step_around(done, inside, paces, slowness, lengths, trial, heap, places, size)
         for voxel in users[first_user[done] : first_user[done + 1]]:
             cost, row, count = np.float64(slowness[voxel]) ** 2, rows[voxel], 0
             if cost == 0 or known[voxel] < np.inf:
                 continue
             for term in range(6):
                 one, two = ends[12 * row + 2 * term], ends[12 * row + 2 * term + 1]
-                times[count], weights[count] = _upwind(known, voxel, one, two, per_link[row, term], cost)
+                weight = np.float64(per_link[row, term])
+                if paces.size:
+                    times[count], weights[count] = _uneven_upwind(
+                        known, paces, tensors[row], voxel, one, two, weight
+                    )
+                else:
+                    times[count], weights[count] = _upwind(known, voxel, one, two, weight, cost)
                 count += times[count] < np.inf
             time = max(f32(_root(times, weights, count, cost)), now)
+            if paces.size:  # a jump leaves few terms in play, and then the straight way is faster
+                pace, length = _passage(paces, tensors[row], voxel, done)
+                time = min(time, f32(now + pace * length))
             if time < trial[voxel]:
                 trial[voxel] = time
                 size = _lower(heap, places, size, bits, np.int64(voxel))
