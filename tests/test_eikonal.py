@@ -101,3 +101,15 @@ def test_tissue_without_a_speed_counts_as_unreached():
     with pytest.warns(mva.MvaWarning, match="no speed"):
         result = mva.eikonal(BOX, point=SOURCE, speed=speeds)
     assert result.unreached_ml == pytest.approx(np.sum(speeds.data == 0) * BOX.grid.voxel_ml)
+
+
+def test_near_its_start_a_front_takes_a_detour_through_fast_tissue():
+    speeds = np.ones((21, 21), np.float32)
+    speeds[:, :11] = 0.1
+    mask = image(np.ones(speeds.shape, np.uint8), 1)
+    times = mva.eikonal(
+        mask, point=mask.grid.to_world(np.array([10, 10, 0])), speed=mask.with_data(speeds)
+    ).times
+    assert times.data[15, 10] == pytest.approx(
+        5 + np.sqrt(99), rel=0.15
+    )  # the head wave; straight on takes 50

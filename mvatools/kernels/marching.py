@@ -12,6 +12,7 @@ from mvatools.kernels.stencils import Stencils, in_sight, link_matrix
 _PAD = 2
 _EXACT_VOXELS, _MOST_EXACT_VOXELS = 6, 24
 _EVEN = 1.2  # the ratio of speeds along a ray, up to which it stays nearly straight
+_JUMP = 2.0  # a ratio of speeds between neighbours, beyond which second-order differences mislead
 _STEEPEST = 1.5  # a squared slope, over the greatest that a front can have, which marks a wall or a shock
 
 
@@ -65,7 +66,7 @@ class Marcher:
     def _start_at(self, point: Array, trial: Array, open_slowness: Array) -> None:
         """Near a point the front is too curved for differences, so straight rays give the first times.
 
-        Those that cross an even medium are final: their `open_slowness` becomes 0.
+        Those through an even medium, with no much faster one nearby, are final: their `open_slowness` is 0.
         """
         voxel = np.ravel_multi_index(tuple(np.rint(point).astype(int)), trial.shape)
         tensor = matrices_of(self._tensors[self._rows[voxel] if self._rows.size else 0]).astype(np.float64)
@@ -73,7 +74,11 @@ class Marcher:
         longest_step = math.sqrt(np.diag(np.linalg.inv(tensor))[extended].max(initial=0))
         reach = np.minimum(np.ceil(_EXACT_VOXELS * longest_step * np.diag(tensor) ** 0.5), _MOST_EXACT_VOXELS)
         arguments = self._slowness, self._inside, self._rows, self._tensors, _EXACT_VOXELS * longest_step
-        _rays(1, *arguments, point, reach.astype(np.int64), trial, open_slowness)
+        near = self._slowness[
+            tuple(slice(max(round(at - far), 0), round(at + far) + 1) for at, far in zip(point, reach))
+        ]
+        least = float(near.min(where=near > 0, initial=np.inf))
+        _rays(1, *arguments, _JUMP * least, point, reach.astype(np.int64), trial, open_slowness)
 
 
 def voxel_tensor(affine: Array) -> Array:
@@ -102,6 +107,7 @@ def _rays(
     rows: I1,
     tensors: F2,
     radius: float,
+    most_slowness: float,
     point: D1,
     reach: L1,
     trial: F3,
@@ -129,7 +135,7 @@ def _rays(
                         total, count = total + time, count + 1
                         least, most = min(least, time), max(most, time)
                 trial[i, j, k] = min(trial[i, j, k], total / count)
-                if most <= _EVEN * least:
+                if most <= _EVEN * least and slowness[i, j, k] <= most_slowness:
                     open_slowness[i, j, k] = 0
 
 
@@ -212,7 +218,7 @@ def _uneven_upwind(
         pace, length = _passage(paces, tensor, voxel, near)
         beyond = 2 * near - voxel
         far = flat[beyond] if 0 <= beyond < len(flat) else own
-        smooth = max(pace, far, flat[near]) <= _EVEN * own and own <= _EVEN * min(pace, far, flat[near])
+        smooth = max(pace, far, flat[near]) <= _JUMP * own and own <= _JUMP * min(pace, far, flat[near])
         start = known[near] + (0.0 if smooth else max(pace - own, 0.0) * length)
         if start < time:
             time, scaled = start, weight * max(own / pace, 1.0) ** 2
@@ -262,7 +268,7 @@ def _step_around(
         if paces.size:  # no step squeezes past slower voxels
             flat = paces.reshape(-1)
             beside = max(flat[done + di * rows * columns], flat[done + dj * columns], flat[done + dk])
-            if beside > _EVEN * max(ahead, flat[done]):
+            if beside > _JUMP * max(ahead, flat[done]):
                 continue
         if in_sight(inside, done // (rows * columns), done // columns % rows, done % columns, di, dj, dk):
             trial[unsigned(voxel)] = time
