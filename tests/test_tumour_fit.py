@@ -4,6 +4,8 @@ from helpers import dice, image, world_points
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 import mvatools as mva
+from mvatools.biophysics.fit_outlines import field_of_view
+from mvatools.core.intensity import bounding_box
 
 pytestmark = pytest.mark.filterwarnings("ignore:One scan tells no speed")
 TISSUES, POINT, DIFFUSION, RHO = (1, 2, 3), (4, -3, 2), 0.2, 0.04
@@ -84,6 +86,9 @@ def test_impossible_scans_are_named(case):
     for scans, cause in (
         ([first, first], "day of its own"),
         ([(0, first[2], first[1])], "The order is"),
+        ([(0, tissue.with_data(second[2].data & ~second[1].data), second[1])], "surrounds the oedema"),
+        ([(0, first[1], None), (70, None, second[2])], "both masks for one"),
+        ([(20200101, *first[1:]), (20200311, *second[1:])], "like a date"),
         ([(0, empty, empty)], "no tumour"),
         ([(0, None, tissue)], "no brain beside"),
     ):
@@ -91,3 +96,32 @@ def test_impossible_scans_are_named(case):
             mva.tumour_fit(tissue, scans, tissues=TISSUES)
     with pytest.raises(mva.ResultError, match="do not grow"):
         mva.tumour_fit(tissue, [(99, *first[1:]), second], tissues=TISSUES)
+
+
+def cropped(scans, box):
+    return [
+        (day, *(mva.Image(each.data[box], each.grid.cropped(box)) for each in masks)) for day, *masks in scans
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*another grid")
+def test_what_lies_beyond_a_slab_is_unknown_and_not_healthy(case):
+    tissue, scans, _ = case
+    with pytest.warns(mva.MvaWarning, match="cuts the tumour"):
+        found = mva.tumour_fit(tissue, cropped(scans, np.s_[0:48, 0:50, 19:29]), tissues=TISSUES).estimates
+    assert [found.diffusion, found.rho] == pytest.approx([DIFFUSION, RHO], rel=0.1)
+
+
+def test_a_mask_that_is_cropped_to_its_outline_is_whole(case):
+    tissue, scans, _ = case
+    assert field_of_view(cropped(scans[:1], bounding_box(scans[0][2].data, 0)), tissue.grid) is None
+
+
+def test_a_second_focus_and_an_absurd_speed_get_warnings(case):
+    tissue, (first, second), _ = case
+    focus = np.linalg.norm(world_points(tissue.grid) - [-36, 38, -34], axis=3) < 8.5
+    with pytest.warns(mva.MvaWarning) as caught:
+        mva.tumour_fit(
+            tissue, [first, (2, second[1], tissue.with_data(second[2].data | focus))], tissues=TISSUES
+        )
+    assert all(any(text in str(each.message) for each in caught) for text in ("lies apart", "in days?"))

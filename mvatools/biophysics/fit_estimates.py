@@ -16,6 +16,7 @@ _GRID_ERROR = 0.03  # of a logarithm (one SD), from fitting on blocks
 _WIDEST = 4.0  # an interval whose ends differ by more than this factor identifies nothing
 _PLAUSIBLE_THRESHOLDS = np.array([[0.8, 0.15], [0.5, 0.3]])
 _MOST_UNEVEN = 0.15
+_FASTEST_MM_PER_DAY = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ def estimates(best: Trial, covariance: Array, days: Array, levels: tuple[float, 
             errors[-1, -1] += misses @ misses / (len(days) - 2) * (weights @ weights) / rho**2
             if np.abs(misses).max() > _MOST_UNEVEN * np.ptp(best.ages):
                 warn("The tumour's speed changes between the scans; the fit gives its mean.")
+        if (speed := 2 * best.width * rho) > _FASTEST_MM_PER_DAY:
+            warn(f"A front speed of {speed:.2g} mm a day is far above a glioma's. Are the times in days?")
         found["diffusion_times_rho"] = (best.width * rho) ** 2, 2 * (width + rate)
-        found["front_speed_mm_per_day"] = 2 * best.width * rho, width + rate
+        found["front_speed_mm_per_day"] = speed, width + rate
         if has_width:
             found["diffusion"], found["rho"] = (best.width**2 * rho, 2 * width + rate), (rho, rate)
             found["age_days"] = float(best.ages[-1]) / rho, age - rate

@@ -34,6 +34,7 @@ class Outline:
     scan: int
     level: float
     mask: Array
+    in_view: Array | None = None  # where the scans looked, if they cut the tumour; the same for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +138,15 @@ class Comparison:
         self, blocks: Blocks, living: Array, outlines: Sequence[Outline], blur_mm: float = _BLUR_MM
     ) -> None:
         self.blocks, self.outlines = blocks, outlines
+        capacity = blocks.capacity
+        if (in_view := outlines[0].in_view) is not None:
+            living = living & in_view
+            capacity = block_means(living, blocks.factors)
+        self.living = living
         seen = [block_means(each.mask & living, blocks.factors) for each in outlines]
         self.box = bounding_box(np.any(seen, axis=0), np.ceil(_COMPARED_MM / blocks.spacing).astype(int))
         self._seen = [each[self.box] for each in seen]
-        self.capacity = np.ascontiguousarray(blocks.capacity[self.box])
+        self.capacity = np.ascontiguousarray(capacity[self.box])
         self._sigmas = blur_mm / blocks.spacing * blocks.extended
         self.kept = tuple(slice(None, None, max(round(1.3 * each), 1)) for each in self._sigmas)
         self._block_ml = float(blocks.spacing.prod()) / 1000

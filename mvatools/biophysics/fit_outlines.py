@@ -17,7 +17,10 @@ from mvatools.filters.regions import Regions
 from mvatools.transforms.regrid import mask_on_grid
 
 Scan = tuple[float, Image | None, Image | None]  # the day, the core and the oedema
-_LEAST_IN_BRAIN = 0.5
+_LEAST_IN_BRAIN, _MOST_ENCLOSED = 0.5, 0.6
+_CUT_SECTION = 0.25  # of a mask's largest section; a smaller one at its image's edge is only its tip
+_MOST_APART, _MOST_APART_ML = 0.1, 2.0
+_EARLIEST_DATE = 1900_01_01
 
 
 def split_labels(labels: Image, core_labels: Sequence[float] | None) -> tuple[Image, Image]:
@@ -33,6 +36,42 @@ def split_labels(labels: Image, core_labels: Sequence[float] | None) -> tuple[Im
     if core_labels and not core.any():
         warn("A scan has none of the --core-labels, so it was taken to show no core.")
     return labels.with_data(core), labels.with_data(values != 0)
+
+
+def checked_days(scans: Sequence[Scan]) -> Array:
+    days = np.array([scan[0] for scan in scans], np.float64)
+    if not len(days) or not np.isfinite(days).all() or (np.diff(days) == 0).any():
+        raise InputError("Give one or more --scan DAY,CORE,OEDEMA, each on a day of its own.")
+    if len(days) > 1 and days.max() >= _EARLIEST_DATE:
+        raise InputError(f"Day {days.max():.0f} looks like a date. Count the days from the first scan.")
+    return days
+
+
+def field_of_view(scans: Sequence[Scan], grid: Grid) -> Array | None:
+    """The voxels of `grid` that are not beyond an image's edge that cuts the tumour. None if all are."""
+    in_view = None
+    for image in (each for _, *images in scans for each in images):
+        if image is None or image.grid.matches(grid) or not np.nan_to_num(image.data).any():
+            continue
+        mask = np.atleast_3d(mask_on_grid(image, image.grid))
+        sections = [np.count_nonzero(mask, axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+        if all(each[0] and each[-1] for each in sections):  # cropped to its outline
+            continue
+        for areas, row in zip(sections, (image.grid.inverse @ grid.affine).astype(np.float32)):
+            first, last = areas[[0, -1]] > _CUT_SECTION * areas.max()
+            if first or last:
+                index = sum(step * at for step, at in zip(row, np.indices(grid.shape3, np.float32, True)))
+                index += row[3] + 0.5
+                within = ((index > 1e-3) | ~first) & ((index < len(areas) - 1e-3) | ~last)
+                in_view = within if in_view is None else in_view & within
+    return None if in_view is None or in_view.all() else in_view.reshape(grid.shape)
+
+
+def _enclosed(inner: Array, outer: Array) -> bool:
+    """Whether most of what lies around one mask belongs to another."""
+    box = bounding_box(inner, 1)
+    rim = binary_dilation(inner[box]) & ~inner[box]
+    return bool(np.count_nonzero(rim & outer[box]) > _MOST_ENCLOSED * np.count_nonzero(rim))
 
 
 def outlines_of(number: int, scan: Scan, grid: Grid, levels: tuple[float, float]) -> list[Outline]:
@@ -52,6 +91,11 @@ def outlines_of(number: int, scan: Scan, grid: Grid, levels: tuple[float, float]
             raise InputError(
                 f"On day {day:g} the core holds all of the oedema. The order is DAY,CORE,OEDEMA."
             )
+        if oedema.any() and _enclosed(oedema & ~core, core):
+            raise InputError(
+                f"On day {day:g} the core surrounds the oedema. The order is DAY,CORE,OEDEMA, and "
+                "--core-labels must include any necrosis."
+            )
         oedema = oedema | core
     return [Outline(number, level, mask) for level, mask in zip(levels, (core, oedema)) if mask is not None]
 
@@ -66,6 +110,10 @@ def checked_extent(brain: Brain, tumour: Array) -> Array:
         )
     regions = Regions.of(np.ascontiguousarray(tumour[box]))
     sizes = regions.sizes()[regions.values]
-    if (share := 1 - sizes.max() / sizes.sum()) > 0.1:
-        warn(f"{share:.0%} of the tumour lies apart from its main body, but the model has one origin.")
+    share = 1 - sizes.max() / sizes.sum()
+    if share > _MOST_APART or np.sort(sizes)[:-1].max(initial=0) * brain.grid.voxel_ml > _MOST_APART_ML:
+        warn(
+            f"{share:.0%} of the tumour lies apart from its main body, but the model has one origin. "
+            "The forecast and the target may leave that part out."
+        )
     return tumour

@@ -73,7 +73,7 @@ def _dice(search: Search) -> float:
 def _coarse(brain: Brain, outlines: list[Outline], grey_ratio: float, runs: int = 0) -> Search:
     blocks = Blocks(brain, grey_ratio, block_factors(brain.grid, _COARSE_MM))
     comparison = Comparison(blocks, brain.living, outlines)
-    origin, width = eikonal_guess(comparison, brain.living)
+    origin, width = eikonal_guess(comparison)
     terms = np.r_[origin, math.log(width), np.zeros(REGIONS), np.log(np.maximum(comparison.seen_ml, 1e-3))]
     search = Search(comparison, terms, 8 + (250 * comparison.seen_ml.max()) ** (1 / 3) / width, runs)
     search.descend(_COARSE_ROUNDS)

@@ -16,7 +16,7 @@ _SOURCES = 32
 _WIDTHS_PER_LOGIT = 1.6  # the distance over which a young front's logit falls by 1
 
 
-def eikonal_guess(comparison: Comparison, living: Array) -> tuple[Array, float]:
+def eikonal_guess(comparison: Comparison) -> tuple[Array, float]:
     """The origin, and the front's width in mm.
 
     Travel times are symmetric, so one march from each of a few points on the outlines gives every
@@ -27,7 +27,7 @@ def eikonal_guess(comparison: Comparison, living: Array) -> tuple[Array, float]:
     slowness = tissue / np.sqrt(np.maximum(blocks.mobility[box], 1e-3))
     marcher = Marcher(slowness, voxel_tensor(np.diag(blocks.spacing)))
     insides = [
-        block_means(each.mask & living, blocks.factors)[box] > comparison.capacity / 2
+        block_means(each.mask & comparison.living, blocks.factors)[box] > comparison.capacity / 2
         for each in comparison.outlines
     ]
     drawn = [(each, inside) for each, inside in zip(comparison.outlines, insides) if inside.any()]

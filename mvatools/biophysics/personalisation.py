@@ -10,7 +10,7 @@ from mvatools.biophysics.brain import Brain
 from mvatools.biophysics.fit_estimates import Estimates, estimates
 from mvatools.biophysics.fit_landscape import Landscape, landscape
 from mvatools.biophysics.fit_model import OLDEST, ORIGIN, VARIATION, Blocks, Outline, logit
-from mvatools.biophysics.fit_outlines import Scan, checked_extent, outlines_of
+from mvatools.biophysics.fit_outlines import Scan, checked_days, checked_extent, field_of_view, outlines_of
 from mvatools.biophysics.fit_stages import fitted
 from mvatools.biophysics.growth import OUTLINE_NAMES, checked_thresholds
 from mvatools.biophysics.places import block_means, subdivided
@@ -68,7 +68,7 @@ def tumour_fit(
     scans: Sequence[Scan],
     *,
     tissues: Sequence[int] | None = None,
-    thresholds: Sequence[float] = options.THRESHOLDS,
+    thresholds: float | Sequence[float] = options.THRESHOLDS,
     grey_ratio: float = options.GREY_RATIO,
     fill: options.TissueFill = "auto",
     uniform: bool = False,
@@ -88,29 +88,36 @@ def tumour_fit(
     check_range("--margin", margin_mm, 0)
     check_positive("--speed", speed)
     check_choice("--fill", fill, options.TissueFill)
+    thresholds = [float(each) for each in np.atleast_1d(thresholds)]
     uses_cores = len(thresholds) != 1
     levels = checked_thresholds(
         thresholds if uses_cores else (max(0.8, (1 + thresholds[0]) / 2), *thresholds)
     )
     scans = sorted(scans, key=lambda scan: scan[0])
-    days = np.array([scan[0] for scan in scans], np.float64)
-    if not len(days) or not np.isfinite(days).all() or (np.diff(days) == 0).any():
-        raise InputError("Give one or more --scan DAY,CORE,OEDEMA, each on a day of its own.")
+    days = checked_days(scans)
     if speed is not None and len(days) > 1:
         raise InputError("Several scans tell the speed, so leave out --speed.")
     drawn = [each for at, scan in enumerate(scans) for each in outlines_of(at, scan, tissue.grid, levels)]
     anywhere = np.logical_or.reduce([each.mask for each in drawn])
     brain = Brain.of(tissue, tissues, Layout.of(Image(anywhere, tissue.grid)), anywhere)
-    drawn = [Outline(each.scan, each.level, brain.window.pack(each.mask, bool)) for each in drawn]
+    if (in_view := field_of_view(scans, tissue.grid)) is not None:
+        in_view = brain.window.pack(in_view, bool)
+        warn("The edge of a mask's image cuts the tumour. Only what all the scans show was compared.")
+    drawn = [Outline(each.scan, each.level, brain.window.pack(each.mask, bool), in_view) for each in drawn]
     last = [each.mask for each in drawn if each.scan == len(days) - 1]
     outlines = [each for each in drawn if uses_cores or each.level == levels[1]]
     if len({each.scan for each in outlines}) < len(days):
         raise InputError("With one threshold, each scan needs its oedema mask.")
+    has_both = len({each.level for each in outlines}) == 2
+    if has_both and len(outlines) == len(days):
+        raise InputError(
+            "A core on one day and oedema on another do not tell growth from the gap between the two. "
+            "Give both masks for one of the scans, or the same one for all."
+        )
     tumour = checked_extent(brain, brain.window.pack(anywhere, bool))
     fit = fitted(brain, tumour, outlines, grey_ratio, fill, uniform)
     brain, search = fit.brain, fit.search
     best, covariance, blocks = search.best, fit.covariance, search.comparison.blocks
-    has_both = len({each.level for each in outlines}) == 2
     found = estimates(best, covariance, days, levels if has_both else None)
     rho = found.model_rho or (speed or USUAL_SPEED) / (2 * best.width)
     if not found.model_rho and not speed:
@@ -172,6 +179,9 @@ def tumour_fit(
         warn(
             f"The model matches the last scan with a Dice of only {dice:.2f}, so its parameters mean little."
         )
+    for each in agreement:
+        if each.dice is not None and each.dice < _LEAST_DICE:
+            warn(f"The {each.outline} outline of day {each.day:g} has a Dice of only {each.dice:.2f}.")
     return result
 
 
@@ -194,11 +204,14 @@ def _densities(blocks: Blocks, brain: Brain, terms: Array, ages: list[float]) ->
 def _agreement(
     day: float, outline: Outline, levels: tuple[float, float], density: Array, grid: Grid
 ) -> Agreement:
-    model, voxels = density >= outline.level, np.argwhere(outline.mask) * grid.spacing_mm
+    model, seen = density >= outline.level, outline.mask
+    if outline.in_view is not None:
+        model, seen = model & outline.in_view, seen & outline.in_view
+    voxels = np.argwhere(seen) * grid.spacing_mm
     count, name = len(voxels), "core" if outline.level == levels[0] else "whole"
     dice = sphere = None
     if count:
-        dice = float(2 * np.count_nonzero(model & outline.mask) / (count + np.count_nonzero(model)))
+        dice = float(2 * np.count_nonzero(model & seen) / (count + np.count_nonzero(model)))
         size = count * grid.spacing_mm[grid.extended].prod()
         radius = math.sqrt(size / math.pi) if grid.is_slice else (0.75 * size / math.pi) ** (1 / 3)
         sphere = float(np.mean(np.linalg.norm(voxels - voxels.mean(axis=0), axis=1) <= radius))
