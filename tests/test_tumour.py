@@ -189,3 +189,33 @@ def test_mass_effect_is_that_of_a_swelling_in_a_rigid_ball():
     outward = 0.1 * (1.45 / 0.55) / 3 * volume / (4 * np.pi) * (1 / radii**2 - radii / 40**3)
     found = -(result.mass_effect(0.1).displacement * places).sum(axis=3) / radii
     assert found[shell].mean() == pytest.approx(outward[shell].mean(), rel=0.06)
+
+
+def test_a_scan_is_not_taken_for_tissue_labels():
+    scan = image(np.random.default_rng(0).integers(0, 200, (20, 20, 20)), 2)
+    with pytest.raises(mva.InputError, match="looks like a scan"):
+        mva.tumour(scan, point=(0, 0, 0), tissues=np.array([1, 2, 3]))
+
+
+def test_a_cavity_that_misses_the_tumour_gets_a_warning():
+    tissue = image(np.full((40, 12, 12), 3), 2)
+    cavity = tissue.with_data(world_points(tissue.grid)[..., 0] > 34)
+    with pytest.warns(mva.MvaWarning, match="holds no cells"):
+        mva.tumour(tissue, point=(-30, 0, 0), tissues=(1, 2, 3), days=40, cavity=cavity, cavity_day=20)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("tumour t.nii --point 0,0,0 --anisotropy 2", "needs --tensors"),
+        ("tumour t.nii --point 0,0,0 --tensor-order fsl", "needs --tensors"),
+        ("tumour t.nii --point 0,0,0 --swelling 0.5", "needs --mass-effect"),
+        ("tumour-fit t.nii --scan 0,t.nii,t.nii --core-labels 1", "needs a label map"),
+        ("tumour-fit t.nii --scan 2020-01-31,t.nii,t.nii", "not a date"),
+        ("elastic t.nii --gravity 0,0,-9 --reach 3", "need --image"),
+        ("eikonal t.nii --point 0,0,0 --tensor-order fsl", "needs --fibres"),
+    ],
+)
+def test_options_that_could_not_act_are_refused(cli, command, cause):
+    mva.write("t.nii", image(np.full((8, 8, 8), 3), 2))
+    assert cause in cli(f"{command} -o out.nii", status=2).err

@@ -10,7 +10,7 @@ from mvatools.biophysics.places import Window
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Box, Grid
 from mvatools.core.image import Image
-from mvatools.core.labels import BRAIN_TISSUES, tissue_fractions
+from mvatools.core.labels import BRAIN_TISSUES, looks_like_labels, tissue_fractions
 from mvatools.core.layout import Layout
 from mvatools.filters.regions import Regions
 
@@ -32,9 +32,11 @@ class Brain:
     def of(
         cls, tissue: Image, tissues: Sequence[int] | None, layout: Layout, including: Array | bool = False
     ) -> "Brain":
-        fractions = tissue_fractions(tissue, tissues)
+        fractions = tissue_fractions(tissue, None if tissues is None else list(tissues))
         shares = [fractions.get(name, np.zeros_like(fractions["white matter"])) for name in BRAIN_TISSUES]
         total = shares[0] + shares[1] + shares[2]
+        if not tissue.is_series and _is_scan(tissue, total):
+            raise InputError("The tissue image looks like a scan, not labels. Run em-segment on it first.")
         window = Window.around((total >= 0.5 if tissue.is_series else total) | including, layout)
         csf, grey, white = (window.pack(each, np.float32 if tissue.is_series else bool) for each in shares)
         living = (grey + white >= 0.5) & ~_sulci(csf) if tissue.is_series else grey | white
@@ -53,6 +55,12 @@ class Brain:
     def mobility(self, grey_ratio: float) -> Array:
         """Diffusion, over white matter's."""
         return self.living * (np.float32(grey_ratio) * self.grey + self.white)
+
+
+def _is_scan(image: Image, named: Array) -> bool:
+    """Few of a scan's voxels have the tissues' numbers, so most label maps are spared the slower check."""
+    few, filled = (np.count_nonzero(each[::3, ::3]) for each in (named, image.data))
+    return bool(few < 0.3 * filled) and not looks_like_labels(image)
 
 
 def _sulci(csf: Array) -> Array:

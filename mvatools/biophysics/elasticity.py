@@ -90,6 +90,8 @@ def elastic(
         )
     if drained_mm is not None and gravity is None:
         raise InputError("--drained needs --gravity, to say which way is down.")
+    if image is None and (pull, reach_mm) != (options.EDGE_PULL, options.EDGE_REACH_MM):
+        raise InputError("--pull and --reach need --image.")
     pressed = [0 if str(each).strip() == "0" else each for each in pressure or ()]
     if fixed is None:
         fixed = [] if driven or 0 in pressed else ["surface"]

@@ -105,6 +105,8 @@ def tumour(
         raise InputError("Give either --point X,Y,Z or --start DENSITY.")
     if cavity is None and cavity_day:
         raise InputError("--cavity-day needs --cavity MASK.")
+    if tensors is None and anisotropy != options.ANISOTROPY:
+        raise InputError("--anisotropy needs --tensors.")
     times = _reported_days(days, every)
     frames = len(times) if every else 1
     check_size((*tissue.grid.shape, frames), "The series")
@@ -149,6 +151,8 @@ def tumour(
     for number, day in enumerate(times):
         if removed is not None and cavity_day <= day:
             solver.advance_to(cavity_day)
+            if cavity_day and not solver.density[subdivided(removed, factors)].any():
+                warn("The cavity holds no cells on its day. Check that it is aligned with the tissue.")
             solver, removed = solver_for(solver.density, brain.living & ~removed, cavity_day), None
             if not solver.density.any():
                 warn("The cavity removed every cell, so nothing grows after it.")

@@ -1,5 +1,6 @@
 """tumour and tumour-fit."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from mvatools.biophysics.fit_outlines import Scan
 
 _NUMBER = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*"
+_DATE = r"\d+[-./]\d+[-./]\d+"
 _THRESHOLDS = ",".join(map(str, options.THRESHOLDS))
 GreyRatio = Annotated[float, typer.Option(help="Grey matter's diffusion over white matter's.")]
 
@@ -83,6 +85,10 @@ def tumour(
 ) -> None:
     """Grow a glioma in white and grey matter (Fisher-KPP)."""
     check_range("--swelling", swelling, 0, options.MOST_SWELLING)
+    if not mass_effect and swelling != options.SWELLING:
+        raise InputError("--swelling needs --mass-effect.")
+    if tensor_order and not tensors:
+        raise InputError("--tensor-order needs --tensors.")
     result = mvatools.tumour(
         tissue.image,
         point=None if point is None else numbers(point, "--point", "25,-10,30"),
@@ -132,7 +138,7 @@ def tumour_fit(
             "A day and its two masks, of which one may be 'none'; or DAY,LABELS. Repeat it for each scan.",
             ("--scan",),
             "DAY,CORE,OEDEMA",
-            words=f"{_NUMBER}|none|",
+            words=f"{_NUMBER}|{_DATE}|none|",
             joined=True,
         ),
     ],
@@ -181,6 +187,8 @@ def tumour_fit(
     margin: Annotated[float, typer.Option(metavar="MM", help="Sets the target's size.")] = options.MARGIN_MM,
 ) -> None:
     """Fit a glioma's origin, diffusion and proliferation to its outlines, and forecast it."""
+    if core_labels and all(len(each) == 3 for each in scan):
+        raise InputError("--core-labels needs a label map, as in --scan 0,labels.nii.gz.")
     scans = [_scan(each, number_list(core_labels, "--core-labels", "1,3,4")) for each in scan]
     levels = number_list(thresholds, "--thresholds", _THRESHOLDS) or []
     run.parameters |= {"scan": [each[0] for each in scans], "thresholds": levels}
@@ -223,6 +231,8 @@ def _scan(parts: list[Source], core_labels: list[float] | None) -> "Scan":
     named = [each.text for each in files if each.path is None]
     if day.path or day.text in ("", "none") or len(files) not in (1, 2) or set(named) - {"", "none"}:
         raise InputError("--scan takes DAY,CORE,OEDEMA or DAY,LABELS, as in 0,core.nii.gz,oedema.nii.gz.")
+    if re.fullmatch(_DATE, day.text):
+        raise InputError("--scan takes a number of days, not a date. Count the days from the first scan.")
     images = [each.image if each.path else None for each in files]
     if len(images) == 2 or images[0] is None:
         return float(day.text), images[0], images[-1]

@@ -176,6 +176,8 @@ def eikonal(
 
     if speed and speed.path:
         run.parameters["speed"] = None
+    if tensor_order and not fibres:
+        raise InputError("--tensor-order needs --fibres.")
     known = None
     if measured:
         places = measured.points
