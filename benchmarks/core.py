@@ -1,4 +1,4 @@
-"""The other core commands beside their peers, start-up, and growth with size."""
+"""Two real pipelines, start-up, and growth with size."""
 
 import json
 import os
@@ -6,35 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from harness import Bench, header, row
 
 import mvatools as mva
-
-
-def _shapes(size: int, dimensions: int) -> tuple[mva.Image, mva.Image]:
-    """A cube with a hole, a ball and a plate, and the same under noise of 0.83 of the contrast."""
-    x = np.indices((size,) * dimensions, np.float32) / size - 0.5
-    cube = (np.abs(x + 0.15).max(axis=0) < 0.16) & (np.linalg.norm(x + 0.15, axis=0) > 0.07)
-    plate = (np.abs(x[0] - 0.3) < 0.025) & (np.abs(x[1:] + 0.1).max(axis=0) < 0.3)
-    truth = mva.Image(cube | plate | (np.linalg.norm(x - 0.2, axis=0) < 0.15), mva.Grid.centred(cube.shape))
-    return truth, truth.with_data(
-        truth.data + 0.83 * np.random.default_rng(7).standard_normal(cube.shape, np.float32)
-    )
-
-
-def core(bench: Bench) -> None:
-    header("Command", "Score", "mva", "mva s", "Peer", "Peer's", "Peer s")
-
-    def versus(ours: str, theirs: str, measure: str, truth: mva.Image) -> None:
-        seconds = bench.mva(f"{ours} -o ours.nii.gz"), bench.peer(f"{theirs} theirs.nii.gz")
-        found = [truth.with_data(mva.read(name).data) for name in ("ours.nii.gz", "theirs.nii.gz")]
-        scores = [getattr(mva.compare(truth, each), measure) for each in found]
-        row(ours.split()[0], measure, scores[0], seconds[0], theirs.split()[0], scores[1], seconds[1])
-
-    truth, noisy = _shapes(128, 3)
-    mva.write("shape.nii.gz", noisy)
-    versus("chanvese shape.nii.gz", "morphological_chan_vese shape.nii.gz", "mean_dice", truth)
 
 
 def pipeline(bench: Bench) -> None:
@@ -47,8 +21,6 @@ def pipeline(bench: Bench) -> None:
         mva.compare(mva.read(folder / "2mm_truth.nii.gz"), mva.read("tissue.nii")).mean_dice,
     )
     row("tooth, axis", mva.fbp(mva.read(bench.data / "tomo/tooth.h5")).centre)
-    truth, noisy = _shapes(256, 2)
-    row("chanvese 256x256, Dice", mva.compare(truth, mva.chanvese(noisy).mask).mean_dice)
 
 
 def scaling(bench: Bench) -> None:

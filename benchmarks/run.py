@@ -50,7 +50,6 @@ SECTIONS = {
         biophysics.biophysics_scaling,
         cohorts.cohort,
         core.pipeline,
-        core.core,
         core.scaling,
     )
 }

@@ -244,36 +244,45 @@ def family(process):
     return [process, *process.children(recursive=True)]
 
 
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.status() != "zombie"
+    return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_killed_worker_and_then_a_killed_run_lose_nothing(cli):
-    study(16, size=64)
-    expected = by_hand(cli)
+    study(6)
+    expected, scan = by_hand(cli), Path("in/s3.nii").absolute()
+    content = scan.read_bytes()
+    scan.unlink()
+    os.mkfifo(scan)  # holds its worker in mid-step
+    held = os.open(scan, os.O_RDWR)
     run = psutil.Popen([BIN / "mva", *BATCH.split(), "--jobs", "2"])
 
-    def writer():
-        for each in family(run):
+    def reader(other_than=None):
+        for each in run.children(recursive=True):
             with suppress(psutil.Error, OSError):
-                if any(
-                    f"{os.getcwd()}/out/" in os.readlink(fd) for fd in Path(f"/proc/{each.pid}/fd").iterdir()
+                if each != other_than and str(scan) in map(
+                    os.readlink, Path(f"/proc/{each.pid}/fd").iterdir()
                 ):
                     return each
         return None
 
     try:
-        wait_until(lambda: Path("out/s0/stats.mva.json").exists())
-        listening = [
-            each.laddr.ip
-            for process in family(run)
-            for each in process.net_connections()
-            if each.status == "LISTEN"
-        ]
-        assert listening and set(listening) == {"127.0.0.1"}
-        wait_until(writer if sys.platform == "linux" else lambda: family(run)[-1]).kill()
-        wait_until(lambda: len(list(Path("out").glob("*/stats.mva.json"))) >= 8)
+        first = wait_until(reader)
+        sockets = [each for process in family(run) for each in process.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        first.kill()
+        wait_until(lambda: reader(other_than=first))
         everyone = family(run)
     finally:
-        run.send_signal(signal.SIGKILL)
+        run.kill()
     run.wait()
-    wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in everyone), 30)
+    wait_until(lambda: not any(map(is_alive, everyone)), 60)
+    os.close(held)
+    scan.unlink()
+    scan.write_bytes(content)
     assert files() != expected
     cli(BATCH)
     assert files() == expected and sorted(os.listdir()) == ["in", "out", "p.toml", "s.csv"]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mvatools.core.image import Image
     from mvatools.core.points import Points
     from mvatools.core.tensors import Tensors
-    from mvatools.io.files import Loaded
+    from mvatools.io.loaded import Loaded
     from mvatools.transforms.chain import Transform
 
 

@@ -20,7 +20,7 @@ from mvatools.cohort.running import BatchResult, failure_summary, run_plan
 from mvatools.cohort.subjects import read_bids, read_table
 from mvatools.core.errors import InputError, ResultError
 from mvatools.io import paths
-from mvatools.io.files import PathLike
+from mvatools.io.loaded import PathLike
 
 _NO_STEPS = ("batch", "warmup")
 

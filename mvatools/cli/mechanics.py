@@ -171,7 +171,7 @@ def eikonal(
     frame: FrameOption = None,
 ) -> None:
     """Compute when a front activates each voxel, and fit its speed to measured times (fast marching)."""
-    from mvatools.io.files import reading
+    from mvatools.io.loaded import reading
     from mvatools.io.point_files import times_of
 
     if speed and speed.path:

@@ -8,9 +8,9 @@ from mvatools.core.messages import warn
 # object in an empty field, and refuses; the second is usual for a head, and warns.
 BYTES_PER_VOXEL = {
     "bias-correct": (3, 30),
-    "brain-mask": (8, 25),
-    "gac": (30, 60),
-    "surface": (30, 50),
+    "brain-mask": (0, 25),
+    "gac": (0, 60),
+    "surface": (0, 50),
     "chanvese": (4, 45),
     "demons": (20, 80),
     "denoise": (4, 40),

@@ -268,7 +268,7 @@ class Run:
 
     def _describe(self, source: Source) -> dict[str, Any]:
         from mvatools.io.description import geometry
-        from mvatools.io.files import file_sha256
+        from mvatools.io.loaded import file_sha256
 
         assert source.path is not None
         if source.key in self._described:

@@ -18,7 +18,7 @@ from mvatools.cohort.running import Assignment, Outcome
 from mvatools.core.errors import InputError
 from mvatools.core.messages import listening
 from mvatools.io import paths
-from mvatools.io.files import file_sha256
+from mvatools.io.loaded import file_sha256
 from mvatools.io.staging import Staging
 
 _NOT_DICOM = paths.NIFTI + paths.RASTER + paths.POINTS + paths.MESHES + paths.LINEAR + paths.NUMPY

@@ -18,7 +18,8 @@ from mvatools.core.errors import InputError
 from mvatools.core.messages import Listener, listening
 from mvatools.core.threads import map_threads
 from mvatools.io import paths
-from mvatools.io.files import PathLike, file_sha256, load
+from mvatools.io.files import load
+from mvatools.io.loaded import PathLike, file_sha256
 
 MAX_SUBJECTS = 20_000
 _HEADLINE = re.compile(

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from mvatools.core.errors import InputError
-from mvatools.io.files import reading
+from mvatools.io.loaded import reading
 from mvatools.io.tables import lines
 
 VERSION = 1

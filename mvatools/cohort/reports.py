@@ -12,7 +12,7 @@ from mvatools.cohort.layouts import subjects_and_steps
 from mvatools.core.errors import InputError
 from mvatools.core.messages import track
 from mvatools.io import paths
-from mvatools.io.files import PathLike, reading
+from mvatools.io.loaded import PathLike, reading
 from mvatools.io.tables import lines
 
 SUFFIX = ".mva.json"

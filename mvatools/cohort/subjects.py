@@ -12,7 +12,7 @@ from mvatools.cohort.pipeline import column_key
 from mvatools.core.errors import InputError
 from mvatools.core.messages import warn
 from mvatools.io import paths
-from mvatools.io.files import reading
+from mvatools.io.loaded import reading
 from mvatools.io.tables import lines
 
 MAX_SUBJECTS = 1_000_000

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mvatools.cohort.reports import Cell, Entry, gather, grouped
-from mvatools.io.files import PathLike
+from mvatools.io.loaded import PathLike
 from mvatools.io.tables import Table
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mvatools.core.classifier import Classifier, Forest, Neighbours, Recipe
 from mvatools.core.errors import InputError
-from mvatools.io.files import PathLike, reading
+from mvatools.io.loaded import PathLike, reading
 
 VERSION = 1
 MAX_BYTES = 2**31

@@ -20,7 +20,8 @@ from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
 from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables
-from mvatools.io.files import Content, Loaded, PathLike, load, reading
+from mvatools.io.files import load
+from mvatools.io.loaded import Content, Loaded, PathLike, reading
 from mvatools.io.matrices import TextMatrix
 from mvatools.io.paths import STREAM
 from mvatools.io.staging import Staging, Writer, check_writable, is_device
