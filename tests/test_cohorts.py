@@ -66,6 +66,7 @@ def by_hand(cli):
 
 def test_a_failed_subject_stops_no_other_and_a_second_run_redoes_nothing(cli, report):
     study(4)
+    environment = dict(os.environ)
     expected, whole = by_hand(cli), Path("in/s2.nii").read_bytes()
     Path("in/s2.nii").write_bytes(whole[:500])
     assert "1 of 4 subjects failed: s2" in cli(f"{BATCH} --report r.json", 3).err
@@ -78,6 +79,7 @@ def test_a_failed_subject_stops_no_other_and_a_second_run_redoes_nothing(cli, re
     times = {each: os.stat(each).st_mtime_ns for each in files("out/s0")}
     result = mva.batch("p.toml", subjects="s.csv", cluster=mva.Cluster(jobs=1))
     assert (result.steps_run, result.steps_skipped) == (3, 9)
+    assert dict(os.environ) == environment
     assert files() == expected and times == {each: os.stat(each).st_mtime_ns for each in times}
 
 

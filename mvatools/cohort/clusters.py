@@ -135,6 +135,7 @@ def open_workers(cluster: Cluster, tasks: int) -> Iterator[Workers]:
     except ImportError as error:
         raise InputError(f"This needs {error.name}: pip install '.[cluster]' in mva's folder.") from error
     with ExitStack() as stack:
+        stack.callback(_restore_environment, dict(os.environ))
         stack.enter_context(dask.config.set(_SETTINGS))
         stack.enter_context(_quiet_logs())
         jobs, threads, revive = cluster.jobs, cluster.threads, _wait_a_while()
@@ -176,6 +177,13 @@ def open_workers(cluster: Cluster, tasks: int) -> Iterator[Workers]:
             detail += " A script that calls batch needs `if __name__ == '__main__'`." * ("Nanny" in detail)
             raise InputError(f"Cannot use the cluster {cluster.kind}: {detail}") from error
         yield Workers(client, jobs, threads, revive)
+
+
+def _restore_environment(saved: dict[str, str]) -> None:
+    """Dask sets its workers' thread limits in this process too, where they would seem to be in force."""
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update(saved)
 
 
 @contextmanager
