@@ -18,6 +18,7 @@ from mvatools.cohort.running import Assignment, Outcome
 from mvatools.core.errors import InputError
 from mvatools.core.messages import listening
 from mvatools.io import paths
+from mvatools.io.identifiers import HIDDEN
 from mvatools.io.loaded import file_sha256
 from mvatools.io.staging import Staging
 
@@ -44,7 +45,7 @@ class _Step(Run):
             except Exception as bug:
                 error = f"mva has a bug: {type(bug).__name__}: {bug}. Run the step alone to see where."
                 self._failure = None
-        if error and not (self._failure and error == self._failure):
+        if error and error != self._failure:
             self._record_failure(error)
         self.outcome = Outcome("failed" if error else "ran", error or "", bool(self._console.warnings))
         return DONE
@@ -93,7 +94,7 @@ class _Step(Run):
         for path in (each.path for each in self._sources if each.path):
             if paths.suffix(path) not in _NOT_DICOM:
                 self._private_paths += [path, paths.split_selector(path)[0]]
-                error = error.replace(paths.split_selector(path)[0], "<DICOM>")
+                error = error.replace(paths.split_selector(path)[0], HIDDEN)
         self._sources, self._failure, self.results = [], error, {}
         with suppress(InputError), Staging() as staging:
             staging.add(self._targets["report"].path, lambda stream: stream.write(to_json(self._report({}))))
