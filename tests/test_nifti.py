@@ -1,4 +1,5 @@
 import gzip
+import zlib
 from pathlib import Path
 
 import nibabel
@@ -9,8 +10,10 @@ from helpers import image, pose, smooth_warp
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from isal import isal_zlib
 
 import mvatools as mva
+from mvatools.io import gzipped
 
 OBLIQUE = pose([10, 20, 30], [5, -6, 7]) @ np.diag([-1, 2, 3, 1])
 STORED = Path(__file__).parents[1] / "testdata" / "format1"
@@ -139,3 +142,13 @@ def test_gzip_of_many_blocks_is_standard_timeless_and_the_same_on_any_threads(cl
     assert np.array_equal(mva.read("1.nii.gz").data, values)
     Path("b.nii.gz").write_bytes(packed[:-9000] + bytes([packed[-9000] ^ 4]) + packed[-8999:])
     assert "damaged" in cli("info b.nii.gz", status=2).err
+
+
+def test_compressed_bytes_do_not_depend_on_where_the_compressor_lies_in_memory():
+    words = np.random.default_rng(0).integers(0, 256, (40, 8), np.uint8)
+    block = np.concatenate([words, words[:1], words[30:], words[1:2], words[20:]]).ravel()
+    held, found = [], set()
+    for _ in range(20_000):
+        found.add(gzipped._deflate(block)[0])
+        held.append(isal_zlib.compressobj(1))  # moves the next one to another address
+    assert len(found) == 1 and zlib.decompressobj(-15).decompress(found.pop()) == block.tobytes()

@@ -20,7 +20,7 @@ MAGIC = b"\x1f\x8b"
 _OPENING = MAGIC + b"\x08\x04\0\0\0\0\0\xff"  # deflate, with an extra field and no time
 _INDEX = struct.Struct("<H2sH")  # the field's length, then our subfield's name and length
 _NAME = b"MV"
-_RAW = -15
+_RAW, _FIRST_BYTES = -15, 8
 _LAST_BLOCK = b"\x03\x00"
 _LEAST_BLOCK, _MOST_BLOCKS = 2**19, 8000
 _BLOCKS_PER_THREAD = 16
@@ -28,7 +28,15 @@ _BLOCKS_PER_THREAD = 16
 
 def _deflate(block: Array) -> tuple[bytes, int]:
     packer = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _RAW)
-    return packer.compress(block.data) + packer.flush(isal_zlib.Z_SYNC_FLUSH), isal_zlib.crc32(block.data)
+    # ISA-L's fast loop hashes the start of a stream by a memory address, so about one block in 8,000 would
+    # come out in other bytes. A few bytes flushed first take its plain loop instead.
+    parts = (block[:_FIRST_BYTES], block[_FIRST_BYTES:]) if block.size > _FIRST_BYTES else (block,)
+    packed = [
+        piece
+        for part in parts
+        for piece in (packer.compress(part.data), packer.flush(isal_zlib.Z_SYNC_FLUSH))
+    ]
+    return b"".join(packed), isal_zlib.crc32(block.data)
 
 
 def _blocks(parts: Iterable[Array], size: int) -> Iterator[Array]:
