@@ -1,12 +1,14 @@
 """A trained voxel classifier, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import numpy as np
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
+from mvatools.core.trained import Trained
 
 LEVELS = 9
 POSITION_FEATURES = 4
@@ -79,9 +81,14 @@ class Neighbours:
         )
 
 
+_RULES: dict[str, type[Forest | Neighbours]] = {"forest": Forest, "knn": Neighbours}
+
+
 @dataclass(frozen=True, eq=False)
-class Classifier:
+class Classifier(Trained):
     """What `classify_train` learns, and `classify_apply` uses."""
+
+    KIND, VERSION, MADE_BY = "mva voxel classifier", 1, "mva classify train"
 
     recipe: Recipe
     values: tuple[int, ...]  # the label of each class
@@ -104,3 +111,32 @@ class Classifier:
             and self.rule.fits(self.recipe.width, len(self.values))
         ):
             raise InputError("the model's parts do not fit together; train it again.")
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        facts = {
+            "method": next(name for name, rule in _RULES.items() if isinstance(self.rule, rule)),
+            "recipe": vars(self.recipe),
+            "names": dict(self.names),
+            **{key: getattr(self, key) for key in ("values", "samples", "masked", "planar", "regions_ml")},
+        }
+        return facts, {"signatures": self.signatures, **vars(self.rule)}
+
+    @classmethod
+    def restored(cls, facts: dict[str, Any], arrays: Mapping[str, Array]) -> Self:
+        rule, recipe = _RULES[facts["method"]], facts["recipe"]
+        return cls(
+            Recipe(
+                int(recipe["channels"]),
+                tuple(map(float, recipe["scales_mm"])),
+                bool(recipe["normalised"]),
+                bool(recipe["position"]),
+            ),
+            tuple(map(int, facts["values"])),
+            {int(value): str(name) for value, name in facts["names"].items()},
+            tuple(map(int, facts["samples"])),
+            bool(facts["masked"]),
+            bool(facts["planar"]),
+            tuple(map(float, facts["regions_ml"])),
+            arrays["signatures"],
+            rule(*(arrays[each.name] for each in fields(rule))),
+        )

@@ -1,40 +1,32 @@
-"""Classifiers as .npz files: plain arrays and a JSON description, never pickles."""
+"""Trained models as .npz files: plain arrays and a JSON description, never pickles."""
 
 import io
 import json
 import zipfile
-from dataclasses import fields
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from mvatools.core.classifier import Classifier, Forest, Neighbours, Recipe
+from mvatools.core.classifier import Classifier
 from mvatools.core.errors import InputError
+from mvatools.core.trained import Trained
 from mvatools.io.loaded import PathLike, reading
 
-VERSION = 1
 MAX_BYTES = 2**31
-_KIND = "mva voxel classifier"
-_RULES: dict[str, type[Forest | Neighbours]] = {"forest": Forest, "knn": Neighbours}
+Model = TypeVar("Model", bound=Trained)
 
 
-def write_classifier(stream: BinaryIO, model: Classifier) -> None:
-    facts = {
-        "kind": _KIND,
-        "version": VERSION,
-        "method": next(name for name, rule in _RULES.items() if isinstance(model.rule, rule)),
-        "recipe": vars(model.recipe),
-        "names": dict(model.names),
-        **{key: getattr(model, key) for key in ("values", "samples", "masked", "planar", "regions_ml")},
-    }
+def write_model(stream: BinaryIO, model: Trained) -> None:
+    facts, arrays = model.stored()
+    description = json.dumps({"kind": model.KIND, "version": model.VERSION, **facts})
     held = io.BytesIO()
-    np.savez_compressed(held, description=json.dumps(facts), signatures=model.signatures, **vars(model.rule))
+    np.savez_compressed(held, description=description, **arrays)  # type: ignore[arg-type]
     stream.write(held.getbuffer())
 
 
-def read_classifier(path: PathLike) -> Classifier:
-    """Read a model that `mva classify train` wrote."""
-    foreign = InputError("it is not a model from 'mva classify train', or it is cut short.")
+def read_model(path: PathLike, kind: type[Model]) -> Model:
+    """Read a trained model of the given class."""
+    foreign = InputError(f"it is not a model from '{kind.MADE_BY}', or it is cut short.")
     with reading(path), open(path, "rb") as stream:
         if not zipfile.is_zipfile(stream):
             raise foreign
@@ -42,24 +34,15 @@ def read_classifier(path: PathLike) -> Classifier:
             raise InputError(f"it unpacks to over {MAX_BYTES >> 30} GB, the limit for a model.")
         with np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
             facts = json.loads(str(arrays["description"])) if "description" in arrays else {}
-            if facts.get("kind") != _KIND:
+            if facts.get("kind") != kind.KIND:
                 raise foreign
-            if facts["version"] > VERSION:
+            if facts["version"] > kind.VERSION:
                 raise InputError(f"it holds version {facts['version']} of the model format; upgrade mva.")
-            rule, recipe = _RULES[facts["method"]], facts["recipe"]
-            return Classifier(
-                Recipe(
-                    int(recipe["channels"]),
-                    tuple(map(float, recipe["scales_mm"])),
-                    bool(recipe["normalised"]),
-                    bool(recipe["position"]),
-                ),
-                tuple(map(int, facts["values"])),
-                {int(value): str(name) for value, name in facts["names"].items()},
-                tuple(map(int, facts["samples"])),
-                bool(facts["masked"]),
-                bool(facts["planar"]),
-                tuple(map(float, facts["regions_ml"])),
-                arrays["signatures"],
-                rule(*(np.require(arrays[each.name], requirements=["C", "W"]) for each in fields(rule))),
+            return kind.restored(
+                facts, {name: np.require(arrays[name], requirements=["C", "W"]) for name in arrays}
             )
+
+
+def read_classifier(path: PathLike) -> Classifier:
+    """Read a model that `mva classify train` wrote."""
+    return read_model(path, Classifier)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from mvatools import __version__
-from mvatools.core.classifier import Classifier
 from mvatools.core.errors import InputError
 from mvatools.core.image import Image
 from mvatools.core.kspace import KSpace
@@ -19,6 +18,7 @@ from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
+from mvatools.core.trained import Trained
 from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables
 from mvatools.io.files import load
 from mvatools.io.loaded import Content, Loaded, PathLike, reading
@@ -29,7 +29,7 @@ from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
 _SUFFIXES: dict[type, tuple[str, ...]] = {
-    Classifier: (".npz",),
+    Trained: (".npz",),
     Image: paths.NIFTI + paths.RASTER,
     Stack: paths.NIFTI + paths.TIFF,
     KSpace: (*paths.NIFTI, ".npy"),
@@ -55,17 +55,16 @@ def check_label_table(path: str) -> None:
             )
 
 
-def writers(
-    path: str, content: Content | Classifier | tables.NumberTable | tables.Table
-) -> dict[str, Writer]:
+def writers(path: str, content: Content | Trained | tables.NumberTable | tables.Table) -> dict[str, Writer]:
     """The files that store `content` at `path`, the one at `path` last."""
     suffix = paths.suffix(path)
-    if type(content) not in _SUFFIXES:
+    kind = Trained if isinstance(content, Trained) else type(content)
+    if kind not in _SUFFIXES:
         raise InputError(f"Cannot write a {type(content).__name__}; pass an image, points or one transform.")
     if path != STREAM and not is_device(path):
-        paths.check_suffix(path, _SUFFIXES[type(content)])
-    if isinstance(content, Classifier):
-        return {path: lambda stream: models.write_classifier(stream, content)}
+        paths.check_suffix(path, _SUFFIXES[kind])
+    if isinstance(content, Trained):
+        return {path: lambda stream: models.write_model(stream, content)}
     if isinstance(content, Linear):
         return {path: lambda stream: itk.write_linear(stream, content, suffix)}
     if isinstance(content, Warp) and suffix == ".h5":
@@ -105,7 +104,7 @@ def writers(
 
 def write(
     path: PathLike,
-    content: Image | Stack | KSpace | Points | Linear | Warp | Classifier | tables.Table,
+    content: Image | Stack | KSpace | Points | Linear | Warp | Trained | tables.Table,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,
@@ -118,7 +117,7 @@ def write(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write takes the path first, then what to write.")
     name = os.fspath(path)
-    stored: Content | Classifier | tables.Table = content
+    stored: Content | Trained | tables.Table = content
     if isinstance(content, Linear | Warp):
         stored = matrices.in_format(
             content, format, *(each.grid if each else None for each in (fixed, moving))

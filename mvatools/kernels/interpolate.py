@@ -9,7 +9,7 @@ import numpy as np
 from mvatools.core.grid import Array
 from mvatools.kernels.jit import B3, D2, F1, F2, F3, F4, I3, f32, inline, kernel, unsigned
 
-NO_OFFSETS = np.empty((3, 0, 0, 0), np.float32)
+NO_OFFSETS: Array = np.empty((3, 0, 0, 0), np.float32)
 _TIE = 1e-4
 
 

@@ -1,0 +1,1 @@
+"""Populations: templates, label fusion, means and shapes."""

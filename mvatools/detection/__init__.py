@@ -1,0 +1,1 @@
+"""Trainable detectors: retinal layers and breast masses."""
