@@ -1,3 +1,4 @@
+from .anatomy.fusion import fuse as fuse
 from .biophysics.activation import eikonal as eikonal
 from .biophysics.elasticity import elastic as elastic
 from .biophysics.growth import tumour as tumour
@@ -7,6 +8,7 @@ from .cli.batching import batch as batch
 from .cohort.clusters import Cluster as Cluster
 from .cohort.page import qc_page as qc_page
 from .cohort.tabulation import table as table
+from .cohort.templating import template as template
 from .core.errors import InputError as InputError
 from .core.errors import MvaWarning as MvaWarning
 from .core.errors import ResultError as ResultError
@@ -69,6 +71,7 @@ from .registration.closest_points import icp as icp
 from .registration.deformable import demons as demons
 from .registration.deformable import ffd as ffd
 from .registration.deformable import fluid as fluid
+from .registration.deformable import lddmm as lddmm
 from .registration.fiducials import landmarks as landmarks
 from .registration.linear import rigid as rigid
 from .registration.motion import motion_correct as motion_correct

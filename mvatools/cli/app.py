@@ -28,6 +28,7 @@ _FAMILIES = (
     "registration",
     "point_sets",
     "transforms",
+    "atlases",
     "biophysics",
     "mechanics",
     "measures",

@@ -97,7 +97,7 @@ class Source:
 
 @dataclass(eq=False)
 class Target:
-    """An output. The command sets `content`, and the runner writes it."""
+    """An output. The command sets `content`, or a function that makes it, and the runner writes it."""
 
     path: str
     marker: Writes
@@ -154,11 +154,11 @@ def fan_distances(text: str | None) -> tuple[float, float] | None:
     return to_axis, to_detector
 
 
-def init_option(auto: str) -> Reads:
+def init_option(auto: str, more: str = "") -> Reads:
     text = (
         f"auto {auto}; identity trusts the files' positions; a file holds a linear transform to start from."
     )
-    return Reads(text, ("--init",), "auto|identity|FILE", words="auto|identity")
+    return Reads(text + more, ("--init",), "auto|identity|FILE", words="auto|identity")
 
 
 def start_of(init: Source) -> Any:

@@ -2,23 +2,19 @@
 
 import os
 import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import mvatools
+from mvatools.cli import clusters
 from mvatools.cli.arguments import Reads, Source, Target, Writes
 from mvatools.cli.registry import command
 from mvatools.cli.run import Run
 from mvatools.core import options
 from mvatools.core.messages import warn
-from mvatools.core.threads import chosen_threads
 
 FAMILY = "Cohorts"
-
-
-def _for_queues(text: str, metavar: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="For slurm, pbs, sge and lsf")
 
 
 def _spare_reports(run: Run) -> None:
@@ -39,30 +35,18 @@ def batch(
     bids: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Take the subjects from a BIDS data set.")
     ] = None,
-    cluster: Annotated[
-        str, typer.Option(metavar="KIND", help="local, slurm, pbs, sge, lsf, or a Dask scheduler's address.")
-    ] = "local",
-    jobs: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help=f"Subjects at a time. Default: the cores here, or {options.QUEUE_JOBS} in a queue.",
-        ),
-    ] = None,
+    cluster: Annotated[str, clusters.KIND] = "local",
+    jobs: clusters.Jobs = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the plan, and print its command lines.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Run the steps that are up to date too.")] = False,
-    queue: Annotated[str | None, _for_queues("The queue or partition.", "NAME")] = None,
-    account: Annotated[str | None, _for_queues("The account or project to charge.", "NAME")] = None,
-    memory: Annotated[float, _for_queues("Each job's memory.", "GB")] = options.JOB_MEMORY_GB,
-    walltime: Annotated[str, _for_queues("Each job's time limit.", "HH:MM")] = options.JOB_WALLTIME,
-    interface: Annotated[
-        str | None, _for_queues("The network interface that the nodes share.", "NAME")
-    ] = None,
-    directive: Annotated[
-        list[str] | None, _for_queues("A further line for the job script's header.", "TEXT")
-    ] = None,
+    queue: clusters.Queue = None,
+    account: clusters.Account = None,
+    memory: clusters.Memory = options.JOB_MEMORY_GB,
+    walltime: clusters.Walltime = options.JOB_WALLTIME,
+    interface: clusters.Interface = None,
+    directive: clusters.Directive = None,
 ) -> None:
     """Run a pipeline for each subject, on this machine or a cluster, skipping what is up to date.
 
@@ -70,10 +54,7 @@ def batch(
     """
     from mvatools.cli.batching import plan_batch
 
-    kind = cluster if ":" in cluster else cluster.lower()
-    workers = mvatools.Cluster(
-        kind, jobs, chosen_threads(), queue, account, memory, walltime, interface, directive or ()
-    )
+    workers = clusters.chosen(locals())
     if dry_run:
         plan = plan_batch(pipeline.text, subjects.text if subjects else None, bids)
         run.printed = "".join(

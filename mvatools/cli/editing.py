@@ -2,8 +2,7 @@
 
 import keyword
 import re
-import resource
-from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -144,11 +143,16 @@ def split(
         return
     if output.path == paths.STREAM or is_device(output.path):
         raise InputError("A stream carries one image; pick it with --volume N, or name a file.")
-    with suppress(ValueError, OSError):  # every file stays open until all are whole
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for number, each in enumerate(volumes):
-        path = paths.beside(output.path, f"_{number:04}{paths.suffix(output.path)}")
-        run.add_output(f"image_{number:04}", Target(path, output.marker, each))
+    run.add_outputs(
+        [
+            Target(
+                paths.beside(output.path, f"_{number:04}{paths.suffix(output.path)}"),
+                replace(output.marker, key=f"image_{number:04}", flags=("",)),
+                each,
+            )
+            for number, each in enumerate(volumes)
+        ]
+    )
     run.summary = f"{len(volumes)} volumes"
     run.picture(lambda _: views().ends_of(volumes))
 

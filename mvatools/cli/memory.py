@@ -19,6 +19,8 @@ BYTES_PER_VOXEL = {
     "em-segment": (3, 20),
     "ffd": (20, 80),
     "fluid": (20, 80),
+    "fuse": (0, 160),
+    "lddmm": (0, 120),
     "rigid": (4, 25),
     "simulate mri": (4, 45),
     "tumour": (4, 20),

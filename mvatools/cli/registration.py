@@ -1,4 +1,4 @@
-"""rigid, demons, ffd, fluid and motion-correct."""
+"""rigid, demons, ffd, fluid, lddmm and motion-correct."""
 
 import re
 import shlex
@@ -56,10 +56,21 @@ Smoothness = Annotated[
 Iterations = Annotated[str, typer.Option(metavar="AxBxC", help="A count for each level, coarsest first.")]
 
 
-_DEMONS, _FFD, _FLUID = (
+_DEMONS, _FFD, _FLUID, _LDDMM = (
     "x".join(map(str, counts))
-    for counts in (options.DEMONS_ITERATIONS, options.FFD_ITERATIONS, options.FLUID_ITERATIONS)
+    for counts in (
+        options.DEMONS_ITERATIONS,
+        options.FFD_ITERATIONS,
+        options.FLUID_ITERATIONS,
+        options.LDDMM_ITERATIONS,
+    )
 )
+
+
+def iteration_counts(text: str) -> list[int]:
+    if not re.fullmatch(r"\d{1,9}([xX,]\d{1,9})*", text):
+        raise InputError(f"--iterations is {text!r}; write it as in 40x30x10.")
+    return [int(count) for count in re.findall(r"\d+", text)]
 
 
 def _apply_line(run: Run, *words: str) -> str:
@@ -119,16 +130,14 @@ def _deform(
     run: Run, method: Callable[..., "DeformableResult"], given: dict[str, Any], **settings: Any
 ) -> "DeformableResult":
     """Run a deformable method on the arguments that they all share, which are among `given`."""
-    fixed, moving, iterations = given["fixed"].image, given["moving"].image, given["iterations"]
-    if not re.fullmatch(r"\d{1,9}([xX,]\d{1,9})*", iterations):
-        raise InputError(f"--iterations is {iterations!r}; write it as in 40x30x10.")
+    fixed, moving = given["fixed"].image, given["moving"].image
     result = run.checked(
         method,
         fixed,
         moving,
         init=start_of(given["init"]),
         smoothness=given["smoothness"],
-        iterations=[int(count) for count in re.findall(r"\d+", iterations)],
+        iterations=iteration_counts(given["iterations"]),
         fixed_mask=image_of(given["fixed_mask"]),
         moving_mask=image_of(given["moving_mask"]),
         seed=given["seed"],
@@ -258,6 +267,39 @@ def fluid(
     run.results["one_sided_ml"] = int(result.one_sided.data.sum()) * result.one_sided.grid.voxel_ml
     if one_sided:
         one_sided.content = result.one_sided
+
+
+@command("lddmm", FAMILY, "mva lddmm t1.nii.gz atlas.nii.gz -o atlas_in_t1.nii.gz")
+def lddmm(
+    run: Run,
+    fixed: Fixed,
+    moving: Moving,
+    output: Aligned,
+    warp: Field = None,
+    inverse_warp: InverseField = None,
+    momentum: Annotated[
+        Target | None,
+        Writes("momentum", "The initial momentum.", ("--momentum",), beside="_momentum.nii.gz", needed=False),
+    ] = None,
+    from_momentum: Annotated[
+        Source | None,
+        Reads(
+            "Start the last level from this one; with --iterations 0, only shoot it.", ("--from-momentum",)
+        ),
+    ] = None,
+    init: AffineStart = AUTO,
+    metric: Metric = "auto",
+    smoothness: Smoothness = None,
+    iterations: Iterations = _LDDMM,
+    fixed_mask: FixedMask = None,
+    moving_mask: MovingMask = None,
+    seed: Seed = options.SEED,
+) -> None:
+    """Deform along a geodesic, shot from an initial momentum. For overlap alone, demons is faster."""
+    result = _deform(run, mvatools.lddmm, locals(), metric=metric, momentum=image_of(from_momentum))
+    run.record(result, "energy", "energy_drift")
+    if momentum:
+        momentum.content = result.momentum
 
 
 @command("motion-correct", FAMILY, "mva motion-correct bold.nii.gz -o still.nii.gz")

@@ -53,6 +53,7 @@ class Run:
         self.table: list[list[str]] = []  # for standard output, unless the report goes there
         self.printed = ""  # likewise, but as it is
         self.private_messages = False  # warnings and errors stay out of the report
+        self.afterwards: list[Callable[[], None]] = []  # once a good result is written
         self._command, self._argv, self._sources = command, argv, sources
         self._targets = {target.marker.key: target for target in targets}
         self._console = Console(command, quiet=quiet)
@@ -93,10 +94,10 @@ class Run:
     def report_path(self) -> str | None:
         return self._targets["report"].path if "report" in self._targets else None
 
-    def add_output(self, key: str, target: Target) -> None:
-        """An output whose name depends on what an input holds."""
-        check_paths(self._sources, [target])
-        self._targets[key] = target
+    def add_outputs(self, targets: list[Target]) -> None:
+        """Outputs whose names or number depend on the inputs."""
+        check_paths(self._sources, targets)
+        self._targets |= {target.marker.key: target for target in targets}
 
     def picture(self, draw: Callable[[Any], "Picture"]) -> None:
         """Make the QC picture, if one was asked for. `draw` is handed the module of pictures."""
@@ -161,6 +162,8 @@ class Run:
         if self._failure:
             self._console.error(self._failure)
             return FAILED_CHECK
+        for task in self.afterwards:
+            task()
         if self.summary:
             self._console.note(f"{self.summary} ({time.perf_counter() - self._started:.1f} s)")
         return DONE
@@ -231,7 +234,17 @@ class Run:
                         lambda stream, picture=target.content: picture.save(stream, "PNG", compress_level=3),
                     )
                 )
-            elif not self._failure or self.parameters.get("keep_failed"):
+            elif self._failure and not self.parameters.get("keep_failed"):
+                continue
+            elif callable(target.content):  # made when its turn comes, so that few are in memory
+                planned.append(
+                    (
+                        key,
+                        target.path,
+                        lambda stream, it=target: writers(it.path, it.content())[it.path](stream),
+                    )
+                )
+            else:
                 files = (
                     target.content
                     if isinstance(target.content, dict)

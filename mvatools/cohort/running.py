@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from mvatools import __version__
 from mvatools.cohort.clusters import Cluster, open_workers
@@ -15,7 +16,7 @@ from mvatools.core.errors import InputError
 from mvatools.core.messages import track, warn
 
 _NAMED = 20
-_DIED = "Its worker died three times, as when memory runs out. Lower --jobs, or raise --memory."
+DIED = "Its worker died three times, as when memory runs out. Lower --jobs, or raise --memory."
 _one_at_a_time = threading.Lock()  # a step sets its process's threads, folder and streams
 
 
@@ -62,11 +63,12 @@ def run_plan(plan: Plan, run_steps: StepRunner, cluster: Cluster, *, force: bool
         return Assignment(subject.name, dict(zip(names, plan.steps(subject))), force, error)
 
     with open_workers(cluster, len(plan.subjects)) as workers:
-        settings = run_steps, os.getcwd(), workers.threads, __version__
-        results = workers.run(_run_subject, ((assignment(each, force), *settings) for each in plan.subjects))
+        settings = os.getcwd(), workers.threads, __version__
+        tasks = ((partial(run_steps, assignment(each, force)), *settings) for each in plan.subjects)
+        results = workers.run(on_worker, tasks)
         for _, (row, outcomes) in zip(track(plan.subjects, "Subjects"), results):
             subject = plan.subjects[row]
-            outcomes = outcomes or run_steps(assignment(subject, False, _DIED))
+            outcomes = outcomes or run_steps(assignment(subject, False, DIED))
             for each in outcomes:
                 counts[each.state] += 1
             warned += any(each.warned for each in outcomes)
@@ -88,9 +90,8 @@ def failure_summary(result: BatchResult) -> str:
     return f"{len(result.failures)} of {result.subjects} subjects failed: {names}{more}."
 
 
-def _run_subject(
-    assignment: Assignment, run_steps: StepRunner, folder: str, threads: int | None, version: str
-) -> list[Outcome]:
+def on_worker(task: Callable[[], Any], folder: str, threads: int | None, version: str) -> Any:
+    """Do a task as the caller would: in its folder, with its version of mva."""
     if version != __version__:
         raise InputError(f"A worker has mva {__version__}, and this is {version}. Install the same on both.")
     with _one_at_a_time:
@@ -102,4 +103,4 @@ def _run_subject(
             ) from error
         if threads:
             os.environ["MVA_THREADS"] = str(threads)
-        return run_steps(assignment)
+        return task()

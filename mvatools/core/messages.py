@@ -24,6 +24,16 @@ class Listener:
         return items
 
 
+class Collector(Listener):
+    """Keeps the warnings of a part of a job, for the caller to pass on."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+
 _DEFAULT = Listener()
 _listener = ContextVar("listener", default=_DEFAULT)
 

@@ -16,6 +16,7 @@ from mvatools.core.threads import together
 from mvatools.io.paths import STREAM
 
 Writer = Callable[[BinaryIO], object]
+_MOST_OPEN = 32  # a nameless file must stay open, and a process may have few open
 
 
 def check_writable(path: str) -> None:
@@ -57,8 +58,8 @@ class Staging(ExitStack):
         super().__init__()
         self._publishers: dict[str, Callable[[], None]] = {}
 
-    def add(self, path: str, writer: Writer) -> str:
-        """Stage one file, and return its SHA-256."""
+    def add(self, path: str, writer: Writer, *, hashed: bool = True) -> str:
+        """Stage one file, and return its SHA-256 if it is to be `hashed`."""
         with _explained(path):
             if path == STREAM or is_device(path):
                 held = io.BytesIO()
@@ -71,16 +72,20 @@ class Staging(ExitStack):
                 orphan.unlink(missing_ok=True)  # left by a run that was killed
             hidden = target.with_name(f".{target.name[:200]}.{secrets.token_hex(4)}.part")
             self.callback(hidden.unlink, missing_ok=True)
-            stream = _open_nameless(target.parent) or hidden.open("xb+")
+            nameless = len(self._publishers) < _MOST_OPEN and _open_nameless(target.parent)
+            stream = nameless or hidden.open("xb+")
             self.callback(_close, stream)
             writer(stream)
             stream.flush()
             self._publishers[path] = lambda: _rename(stream, hidden, target)
             stream.seek(0)
             _, digest = together(
-                lambda: os.fsync(stream.fileno()), lambda: hashlib.file_digest(stream, "sha256")
+                lambda: os.fsync(stream.fileno()),
+                lambda: hashlib.file_digest(stream, "sha256").hexdigest() if hashed else "",
             )
-            return str(digest.hexdigest())
+            if not nameless:
+                stream.close()
+            return str(digest)
 
     def publish(self, last: str | None = None) -> None:
         for path in sorted(self._publishers, key=lambda each: each == last):

@@ -21,7 +21,7 @@ from mvatools.core.messages import note, track
 from mvatools.core.threads import map_threads, thread_count
 from mvatools.kernels.cache import PACKAGE, cache_folder, kernel_sources
 
-# C-contiguous arrays, by element type (float32, float64, int32, int64, bool) and dimension.
+# C-contiguous arrays, by element type (float32, float64, int32, int64, uint16, bool) and dimension.
 F1 = Annotated[Array, numba.float32[::1]]
 F2 = Annotated[Array, numba.float32[:, ::1]]
 F3 = Annotated[Array, numba.float32[:, :, ::1]]
@@ -30,9 +30,11 @@ D1 = Annotated[Array, numba.float64[::1]]
 D2 = Annotated[Array, numba.float64[:, ::1]]
 D3 = Annotated[Array, numba.float64[:, :, ::1]]
 I1 = Annotated[Array, numba.int32[::1]]
+I2 = Annotated[Array, numba.int32[:, ::1]]
 I3 = Annotated[Array, numba.int32[:, :, ::1]]
 L1 = Annotated[Array, numba.int64[::1]]
 L2 = Annotated[Array, numba.int64[:, ::1]]
+U2 = Annotated[Array, numba.uint16[:, ::1]]
 B3 = Annotated[Array, numba.boolean[:, :, ::1]]
 Single = Annotated[float, numba.float32]
 

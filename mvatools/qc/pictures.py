@@ -138,6 +138,23 @@ def volume_change(warp: Warp, *, total: bool) -> Picture:
     )
 
 
+def fusion(target: Image, labels: Image, confidence: Image) -> Picture:
+    rows = [
+        ("Labels", coloured(labels, grey(target))),
+        ("Confidence: black a third of the vote, white all", grey(confidence, (1 / 3, 1))),
+    ]
+    return draw(
+        rows, cuts_through(target.grid, labels.with_data(labels.data > 0)), letters=target.grid.spacing_known
+    )
+
+
+def template(image: Image, mean: Image, deviation: Image) -> Picture:
+    low, high = window(mean)
+    rows = [("Template", grey(image))] + [("The mean of the aligned scans", grey(mean))] * (mean is not image)
+    rows.append(("Their deviation: white is a quarter of the range", grey(deviation, (0, (high - low) / 4))))
+    return draw(rows, cuts_through(image.grid, bulk(image)), letters=image.grid.spacing_known)
+
+
 def motion(table: Array) -> Picture:
     return traces(
         [

@@ -48,7 +48,9 @@ class LocalCorrelation(Force):
         a, b = subsample(self._matched, 50_000), subsample(level.warped, 50_000)
         both = subsample(level.inside, 50_000) & (a > 0.3 * a.mean() + 0.05) & (b > 0.3 * b.mean() + 0.05)
         agreement = (
-            np.corrcoef(a[both], b[both])[0, 1] if both.sum() > 9 and a[both].std() * b[both].std() else 0
+            np.corrcoef(a[both], b[both])[0, 1]
+            if both.sum() > 9 and min(a[both].std(), b[both].std()) > 1e-6
+            else 0
         )
         self._trust = _TRUST * float(np.clip((agreement - 0.5) / 0.25, 0, 1))
 

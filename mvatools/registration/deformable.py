@@ -1,12 +1,14 @@
-"""Deformable registration: demons, free-form deformation and viscous flow."""
+"""Deformable registration: demons, free-form deformation, viscous flow and geodesic shooting."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from mvatools.core import options
 from mvatools.core.blas import one_blas_thread
-from mvatools.core.errors import check_choice, check_range
+from mvatools.core.errors import InputError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.kernels.separable import resize
@@ -21,6 +23,7 @@ from mvatools.registration.pyramid import prepare
 from mvatools.registration.spline import Spline
 from mvatools.transforms.flows import logarithm
 from mvatools.transforms.linear import Linear
+from mvatools.transforms.regrid import onto_grid
 
 _FORCES: dict[str, type[Force]] = {
     "lncc": LocalCorrelation,
@@ -29,6 +32,7 @@ _FORCES: dict[str, type[Force]] = {
     "mind": Mind,
 }
 _VARIANTS = {"diffeomorphic": Demons, "log-symmetric": SymmetricDemons, "additive": AdditiveDemons}
+MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
 _STIFF, _WIDE_RADIUS = 1.9, 3
 _SPLIT_VOXELS = 700_000
 
@@ -63,7 +67,7 @@ def demons(
     check_choice("regulariser", regulariser, options.Regulariser)
     additive = variant == "additive"
     metric = "ssd" if additive and metric == "auto" else metric
-    _check(metric, smoothness)
+    check_settings(metric, smoothness, iterations, seed)
     pair = prepare(fixed, moving, fixed_mask, moving_mask)
     job = Deformation(pair, metric, init, seed, iterations, discrete=not additive)
     force = Thirion if additive and metric == "ssd" else _FORCES[job.metric]
@@ -100,7 +104,7 @@ def ffd(
     seed: int = options.SEED,
 ) -> DeformableResult:
     """As `demons`, with cubic B-splines and a bending energy. Knots are 4 voxels apart by default."""
-    _check(metric, smoothness)
+    check_settings(metric, smoothness, iterations, seed)
     check_range("--knot-spacing", knot_spacing_mm, 2 * fixed.grid.finest_mm)
     knots = (
         options.KNOT_VOXELS if knot_spacing_mm is None else round(knot_spacing_mm / fixed.grid.finest_mm, 3)
@@ -135,7 +139,7 @@ def fluid(
     """
     from mvatools.registration.viscous import Splitter, Viscous
 
-    _check(metric, smoothness)
+    check_settings(metric, smoothness, iterations, seed)
     job = Deformation(
         prepare(fixed, moving, fixed_mask, moving_mask), metric, init, seed, iterations, discrete=False
     )
@@ -151,6 +155,61 @@ def fluid(
     return job.finish(moving, one_sided=Image(one_sided, fixed.grid, {1: "one-sided"}))
 
 
-def _check(metric: options.DeformableMetric, smoothness: float | None) -> None:
+@one_blas_thread()
+def lddmm(
+    fixed: Image,
+    moving: Image,
+    *,
+    init: Start = "auto",
+    metric: options.DeformableMetric = "auto",
+    momentum: Image | None = None,
+    weights: Image | None = None,
+    smoothness: float | None = None,
+    iterations: Sequence[int] = options.LDDMM_ITERATIONS,
+    fixed_mask: Image | None = None,
+    moving_mask: Image | None = None,
+    seed: int = options.SEED,
+) -> DeformableResult:
+    """As `demons`, along a geodesic that starts at the fixed image. The result holds its initial momentum.
+
+    `momentum` is one to start from, at the last level; with no iterations there it is only shot.
+    `weights`, of about 1, say how much the match counts at each place of the fixed image.
+    """
+    from mvatools.registration.geodesic import Geodesic, momentum_image, packed_momentum
+
+    check_settings(metric, smoothness, iterations, seed)
+    pair = prepare(fixed, moving, fixed_mask, moving_mask)
+    job = Deformation(pair, metric, init, seed, iterations if momentum is None else iterations[-1:])
+    box = pair.layout.grid.cropped(pair.box)
+    if weights is not None:
+        trust = pair.layout.pack(onto_grid(weights, fixed.grid, "weights").data)[pair.box]
+    at_rest = np.zeros((3, 1, 1, 1), np.float32)
+
+    def geodesic(level: Level, field: Array, stiffening: float) -> Model:
+        settings = _FORCES[job.metric], smoothness or stiffening, pair.fixed.grid.finest_mm
+        made = Geodesic(level, field, *settings, None if weights is None else trust)
+        return made.aimed_at(job.first.field) if field is at_rest and job.first.field.any() else made
+
+    model = job.run(
+        geodesic, adapt=False, own_field=at_rest if momentum is None else packed_momentum(momentum, box)
+    )
+    assert isinstance(model, Geodesic)
+    moved = bool(job.field.any())
+    return job.finish(
+        moving,
+        momentum=momentum_image(job.field, box),
+        energy=model.shot.energies[0] * moved,
+        energy_drift=model.shot.drift * moved,
+    )
+
+
+def check_settings(
+    metric: options.DeformableMetric, smoothness: float | None, iterations: Sequence[int], seed: int
+) -> None:
     check_choice("metric", metric, options.DeformableMetric)
     check_range("--smoothness", smoothness, 0.5, 10)
+    check_range("--seed", seed, 0)
+    if not 0 < len(iterations) <= MAX_LEVELS or not all(0 <= count <= MAX_ITERATIONS for count in iterations):
+        raise InputError(
+            f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
+        )

@@ -95,3 +95,8 @@ def start_transform(init: Start) -> Linear:
     if not isinstance(init, Linear) and init not in ("auto", "identity"):
         raise InputError("--init takes auto, identity or a linear transform.")
     return init if isinstance(init, Linear) else Linear()
+
+
+def rough_affine(pair: Pair, start: Array, seed: int, *, everywhere: bool = True) -> Array:
+    """A matrix between the scans' own frames that is near enough for a deformation to start from."""
+    return Search(12, "mi", everywhere, np.random.default_rng(seed), halvings=1).matrix(pair, start)

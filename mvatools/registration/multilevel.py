@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mvatools.core.errors import InputError, ResultError, check_range
+from mvatools.core.errors import ResultError
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
@@ -19,17 +19,15 @@ from mvatools.registration.checks import Fit, assess, explained_share
 from mvatools.registration.first_steps import first_steps
 from mvatools.registration.folds import unfold
 from mvatools.registration.level import Level, resized_field
-from mvatools.registration.linear import Start, start_transform
+from mvatools.registration.linear import Start, rough_affine, start_transform
 from mvatools.registration.models import Model
 from mvatools.registration.pyramid import Pair, Scan
-from mvatools.registration.search import Search
 from mvatools.transforms.determinant import determinants
 from mvatools.transforms.inversion import round_trip_errors
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
-MAX_LEVELS, MAX_ITERATIONS = 8, 10_000
 # Voxels across the object: for the search for large motion, by dimension, and to tell contrasts apart.
 _COARSEST_VOXELS, _CONTRAST_VOXELS = {2: 48, 3: 18}, 48
 _CROSS_MODAL_STIFFENING = 2.0
@@ -56,6 +54,9 @@ class DeformableResult:
     discrete_start: bool
     velocity: Warp | None = None  # of demons, on request; without the linear start
     one_sided: Image | None = None  # of fluid: where only one of the images has structure
+    momentum: Image | None = None  # of lddmm, on its lattice: three volumes, along R, A and S
+    energy: float | None = None  # of lddmm's geodesic
+    energy_drift: float | None = None  # its largest change on the way, as a share
 
 
 class Deformation:
@@ -71,30 +72,21 @@ class Deformation:
         *,
         discrete: bool = True,
     ) -> None:
-        check_range("--seed", seed, 0)
-        if not 0 < len(iterations) <= MAX_LEVELS or not all(
-            0 <= count <= MAX_ITERATIONS for count in iterations
-        ):
-            raise InputError(
-                f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."
-            )
         pair = pair.on_one_scale() if metric == "ssd" else pair
         # ITK reads the field of a single axial slice as 2D, whichever way the slice was stored.
         self.pair, self._init, self._iterations = replace(pair, planar=pair.axial), init, iterations
         self._fixed: Scan = pair.fixed.cropped(pair.box)
         self._matrix = pair.local(start_transform(init))
         if init == "auto":
-            self._matrix = Search(12, "mi", True, np.random.default_rng(seed), halvings=1).matrix(
-                pair, self._matrix
-            )
+            self._matrix = rough_affine(pair, self._matrix, seed)
         self._fit: Fit = assess(pair, self._matrix, "mi")
         across = self._fixed.grid.extended.sum()
         self._telling = self.factor_for(_CONTRAST_VOXELS**across)
         coarse = None
         if discrete and len(iterations) > 1 and iterations[0]:
             coarse = self.level(self.factor_for(_COARSEST_VOXELS[across] ** across))
-        self._first = first_steps(self.level(self._telling), coarse)
-        self.one_contrast = self._first.one_contrast
+        self.first = first_steps(self.level(self._telling), coarse)
+        self.one_contrast = self.first.one_contrast
         self.metric = metric if metric != "auto" else "lncc" if self.one_contrast else "mind"
 
     def level(self, factor: float) -> Level:
@@ -107,8 +99,11 @@ class Deformation:
         cubes = float(np.prod((grid.shape / np.maximum(grid.per_voxel, 1e-3))[grid.extended]))
         return max((cubes / voxels) ** (1 / grid.extended.sum()), 1.0)
 
-    def run(self, make_model: MakeModel, *, adapt: bool = True) -> None:
-        """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more."""
+    def run(self, make_model: MakeModel, *, adapt: bool = True, own_field: Array | None = None) -> Model:
+        """Sets `shifts` and `field` on the object's box. With `adapt`, a smooth warp is smoothed more.
+
+        `own_field` is the start for a model whose field is no displacement, and which resizes it itself.
+        """
         factors = [2**number for number in range(len(self._iterations))][::-1]
         least = 1.0 if self.one_contrast else _CROSS_MODAL_STIFFENING
         # Across modalities, heavy blur merges different tissues in each scan, and their edges disagree.
@@ -118,11 +113,12 @@ class Deformation:
         def through(stages: list[tuple[float, int]], field: Array, stiffening: float) -> Model:
             for factor, count in stages:
                 level = self.level(factor)
-                model = make_model(level, resized_field(field, level.shape), stiffening).run(count)
+                field = resized_field(field, level.shape) if own_field is None else field
+                model = make_model(level, field, stiffening).run(count)
                 field = model.field
             return model
 
-        field, stiffening = self._first.field, least
+        field, stiffening = self.first.field if own_field is None else own_field, least
         if coarse := stages[:-1]:
             model = through(coarse, field, least)
             if adapt and coarse[-1][1]:
@@ -136,8 +132,9 @@ class Deformation:
         self.field, self.shifts, self._smoothness = model.field, model.shifts(), model.smoothness
         self._before, self._after = model.similarity(NO_OFFSETS), model.similarity(self.shifts)
         self._explained = explained_share(level.fixed, level.warped, level.inside)
-        if self._after < self._before:  # the linear start left nothing to find
+        if self._after < self._before and any(self._iterations):  # the linear start left nothing to find
             self.field[:], self.shifts[:], self._after = 0, 0, self._before
+        return model
 
     def on_whole_grid(self, packed: Array, mode: Any = "edge") -> Array:
         """Values on the object's box, extended to the whole fixed grid."""
@@ -180,7 +177,7 @@ class Deformation:
             float(errors.max()),
             self._fit.overlap,
             self._smoothness,
-            self._first.discrete,
+            self.first.discrete,
             **extras,
         )
         self._fit.judge(result, self._explained)

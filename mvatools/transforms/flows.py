@@ -16,12 +16,18 @@ def exponential(velocity: Array) -> Array:
     longest = max(float(velocity.max()), -float(velocity.min()), 1e-9)
     squarings = max(math.ceil(math.log2(longest / _LONGEST_FIRST_STEP)), 1)
     shifts, following = velocity * np.float32(0.5**squarings), np.empty_like(velocity)
-    inside, place = np.empty(velocity.shape[1:], np.bool_), placement(np.eye(4))
     for _ in range(squarings):
-        for component, out in zip(shifts, following):
-            sample_linear(math.prod(inside.shape[:2]), component, place, shifts, out, inside)
-        shifts += following
+        shifts += carried(shifts, shifts, following)
     return shifts
+
+
+def carried(volumes: Array, shifts: Array, out: Array | None = None) -> Array:
+    """Each of the stacked `volumes` at x + shifts(x). Their edge values go on beyond the grid."""
+    out = np.empty_like(volumes) if out is None else out
+    inside, place = np.empty(shifts.shape[1:], np.bool_), placement(np.eye(4))
+    for volume, moved in zip(volumes, out):
+        sample_linear(math.prod(inside.shape[:2]), volume, place, shifts, moved, inside)
+    return out
 
 
 def logarithm(shifts: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mvatools.core.grid import Array, scale_and_shift
-from mvatools.kernels.interpolate import linear_with_slope, locate_row, placement
+from mvatools.kernels.interpolate import NO_OFFSETS, linear_with_slope, locate_row, placement, positions
 from mvatools.kernels.jit import D2, F4, L1, f32, inline, kernel
 
 _NEWTON_STEPS = 60
@@ -16,6 +16,12 @@ def sources(shifts: Array, place: Array, offsets: Array, shape: tuple[int, ...])
     solved, unsolved = np.empty((3, *shape), np.float32), np.zeros(shape[0] * shape[1], np.int64)
     _solve(len(unsolved), shifts, place, offsets, solved, unsolved)
     return solved, int(unsolved.sum())
+
+
+def inverse_shifts(shifts: Array) -> Array:
+    shape = shifts.shape[1:]
+    solved, _ = sources(shifts, placement(np.eye(4)), NO_OFFSETS, shape)
+    return positions(placement(-np.eye(4), np.eye(3)), solved, shape, out=solved)
 
 
 def round_trip_errors(shifts: Array, spacing_mm: Array) -> Array:

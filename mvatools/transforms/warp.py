@@ -54,6 +54,20 @@ class Warp:
         """What the warp adds to its linear start: packed vectors (3, ...) in moving RAS millimetres."""
         return self.positions().minus(self.start.matrix @ self.packed_grid.affine)
 
+    def shifts(self) -> Array:
+        """The deformation ahead of the linear start: packed vectors (3, ...) in this grid's voxels."""
+        grid, shifts = self.packed_grid, self.residual()
+        to_voxels = (grid.inverse @ self.start.inverse().matrix)[:3, :3]
+        return positions(placement(np.zeros((4, 4)), to_voxels), shifts, grid.shape, out=shifts)
+
+    @classmethod
+    def of_shifts(cls, shifts: Array, grid: Grid, start: Linear) -> "Warp":
+        """The reverse of `shifts`."""
+        packed = Layout.stored(grid).grid
+        return cls.reaching(
+            start.move(Positions(packed.shape, packed.affine, packed.affine[:3, :3], shifts)), grid, start
+        )
+
     def move(self, points: Positions) -> Positions:
         if not points.offsets.size and Grid(points.shape, points.matrix).matches(self.packed_grid):
             return self.positions()
@@ -80,11 +94,8 @@ class InverseWarp:
 
     def move(self, points: Positions) -> Positions:
         grid = self.forward.packed_grid
-        to_voxels = (grid.inverse @ self.start.matrix)[:3, :3]
-        shifts = self.forward.residual()
-        positions(placement(np.zeros((4, 4)), to_voxels), shifts, grid.shape, out=shifts)
         place = self.start.move(points).placement_in(grid)
-        solved, unsolved = sources(shifts, place, points.offsets, points.shape)
+        solved, unsolved = sources(self.forward.shifts(), place, points.offsets, points.shape)
         if unsolved > 1e-4 * solved[0].size:
             warn(f"The warp has no inverse at {unsolved:,} places; it probably folds there.")
         return Positions(points.shape, grid.affine * [0, 0, 0, 1], grid.affine[:3, :3], solved)
