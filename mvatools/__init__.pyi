@@ -19,6 +19,13 @@ from .core.points import Points as Points
 from .core.stack import Stack as Stack
 from .core.tensors import Tensors as Tensors
 from .core.threads import set_threads as set_threads
+from .detection.masses.detecting import masses_detect as masses_detect
+from .detection.masses.froc import masses_froc as masses_froc
+from .detection.masses.model import MassModel as MassModel
+from .detection.masses.phantom import mammogram_phantom as mammogram_phantom
+from .detection.masses.training import masses_cross_validate as masses_cross_validate
+from .detection.masses.training import masses_train as masses_train
+from .detection.masses.truth import MarkedFilm as MarkedFilm
 from .filters.arithmetic import calc as calc
 from .filters.denoising import denoise as denoise
 from .filters.edge_maps import edges as edges
@@ -57,6 +64,7 @@ from .io.files import read_mesh as read_mesh
 from .io.files import read_points as read_points
 from .io.files import read_tensors as read_tensors
 from .io.files import read_transform as read_transform
+from .io.mass_tables import read_marked_films as read_marked_films
 from .io.models import read_classifier as read_classifier
 from .io.models import read_model as read_model
 from .io.writing import convert as convert

@@ -30,6 +30,7 @@ _FAMILIES = (
     "transforms",
     "biophysics",
     "mechanics",
+    "masses",
     "measures",
     "statistics",
     "files",
@@ -39,6 +40,7 @@ _FAMILIES = (
 _GROUPS = {
     "classify": "Learn labels from labelled scans, and label others.",
     "edit": "Crop, pad, split or join images, or correct a header.",
+    "masses": "Find masses in mammograms.",
     "morph": "Reshape or measure masks and label maps.",
     "phantom": "Make a test object with a known truth.",
     "transform": "Convert, invert or join transforms.",

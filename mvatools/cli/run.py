@@ -93,6 +93,11 @@ class Run:
     def report_path(self) -> str | None:
         return self._targets["report"].path if "report" in self._targets else None
 
+    def add_input(self, source: Source) -> None:
+        """An input that another input names."""
+        check_paths([source], list(self._targets.values()))
+        self._sources.append(source)
+
     def add_output(self, key: str, target: Target) -> None:
         """An output whose name depends on what an input holds."""
         check_paths(self._sources, [target])

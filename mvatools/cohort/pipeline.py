@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from mvatools.core.errors import InputError
+from mvatools.io.headed import column_key
 from mvatools.io.loaded import reading
 from mvatools.io.tables import lines
 
@@ -17,11 +18,6 @@ VERSION = 1
 MAX_STEPS = 1000
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SHELL_WORDS = {"|", "||", "&&", ";", "&", ">", ">>", "<", "2>"}
-
-
-def column_key(name: str) -> str:
-    """Columns and placeholders match whatever their case and outer spaces."""
-    return " ".join(name.split()).casefold()
 
 
 @lru_cache(maxsize=10_000)

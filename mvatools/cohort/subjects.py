@@ -1,6 +1,5 @@
 """The subjects of a study, from a table or from a BIDS folder."""
 
-import csv
 import os
 import re
 from collections import Counter
@@ -8,16 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mvatools.cohort.pipeline import column_key
 from mvatools.core.errors import InputError
 from mvatools.core.messages import warn
 from mvatools.io import paths
+from mvatools.io.headed import TITLE_LINES, headed_rows
 from mvatools.io.loaded import reading
 from mvatools.io.tables import lines
 
 MAX_SUBJECTS = 1_000_000
 _NAME_COLUMNS = ("id", "subject", "participant_id", "name")
-_TITLE_LINES = 50
 _BIDS_SUFFIXES = {"t1": "t1w", "t2": "t2w", "pd": "pdw"}
 
 
@@ -53,51 +51,9 @@ def _renamed(subject: Subject, row: int) -> Subject:
 
 
 def _rows(text: list[str], columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    if len(text) > MAX_SUBJECTS + _TITLE_LINES:
+    if len(text) > MAX_SUBJECTS + TITLE_LINES:
         raise InputError(f"it has over the limit of {MAX_SUBJECTS:,} subjects.")
-    first, delimiter, header = _header(text, columns)
-    if repeated := [key for key in columns if header.count(key) > 1]:
-        raise InputError(f"two of its columns are headed {repeated[0]!r}.")
-    reader = csv.reader(
-        (f"{line}\n" for line in text[first + 1 :]), delimiter=delimiter, skipinitialspace=True
-    )
-    for cells in reader:
-        cells, number = [cell.strip() for cell in cells], first + 1 + reader.line_num
-        if (
-            not any(cell.strip("-:") for cell in cells)
-            or cells[0].startswith("#")
-            or [*map(column_key, cells)] == header
-        ):
-            continue
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"line {number} has more cells than the header; quote a value that holds {delimiter!r}."
-            )
-        row = dict(zip(header, cells))
-        if any("\n" in row.get(key, "") or "\0" in row.get(key, "") for key in columns):
-            raise InputError(f"a value that ends on line {number} holds a line break; check its quotes.")
-        yield number, row
-
-
-def _header(text: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    nearest: list[str] = []
-    for first, line in enumerate(text[:_TITLE_LINES]):
-        splits = {
-            delimiter: [
-                column_key(cell)
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            for delimiter in ",\t;|"
-        }
-        for delimiter, header in sorted(splits.items(), key=lambda each: -len(each[1])):
-            if any(header) and set(columns) <= set(header):
-                # One column has no separator, so its values may hold any.
-                return first, delimiter if len(header) > 1 else "\x1f", header
-            nearest = max(nearest, header, key=lambda each: (len(set(columns) & set(each)), len(each)))
-    missing = next((key for key in columns if key not in nearest), "id")
-    raise InputError(
-        f"it has no column {missing!r} for the pipeline's {{{missing}}}. Its first row must name the columns."
-    )
+    return headed_rows(text, columns, " for the pipeline's {{{}}}")
 
 
 def read_bids(folder: Path, columns: Sequence[str]) -> list[Subject]:

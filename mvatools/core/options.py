@@ -14,6 +14,10 @@ ImageOrigin = Literal["auto", "middle", "corner"]
 Interpolation = Literal["auto", "nearest", "linear", "cubic", "labels"]
 Frame = Literal["ras", "lps"]
 IcpMethod = Literal["plane", "point"]
+MassPart = Literal[
+    "convergence", "contrast", "separation", "brightness", "margin", "smoothness", "spiculation", "size",
+    "template", "direction", "deformation", "2dpca",
+]  # fmt: skip
 MatrixFormat = Literal["itk", "flirt", "greedy"]
 LinearMetric = Literal["auto", "ssd", "ncc", "lncc", "cr", "mi", "nmi", "robust"]
 NoiseModel = Literal["auto", "rician", "gaussian"]
@@ -53,13 +57,17 @@ GREY_RATIO: Final = 0.1
 PET_COUNTS_A_SLICE: Final = 300_000
 PET_RESOLUTION_MM: Final = 4.0
 PHOTONS: Final = 100_000.0
+PHANTOM_MASSES: Final = 1
 PHANTOM_SPACING_MM: Final = 1.0
 ICP_KEEP: Final = 0.8
 ICP_METHOD: Final = "plane"
 JOB_MEMORY_GB: Final = 4.0
 JOB_WALLTIME: Final = "04:00"
 KNOT_VOXELS: Final = 4.0
+MAMMOGRAM_SPACING_MM: Final = 0.2
 MARGIN_MM: Final = 15.0
+MASS_CONTRAST: Final = 3.0
+MASS_MARKS: Final = 10
 MODULUS_KPA: Final = 3.0
 MOST_SWELLING: Final = 2.0
 MRI_CONTRAST: Final = "t1"

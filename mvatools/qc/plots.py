@@ -14,7 +14,7 @@ _WIDTH, _HEIGHT, _MARGIN = 900, 190, 60
 _SQUARE, _MOST_DOTS = 360, 3000
 
 
-def _sheet(width: int, height: int) -> tuple[Picture, ImageDraw.ImageDraw]:
+def canvas(width: int, height: int) -> tuple[Picture, ImageDraw.ImageDraw]:
     """Drawn at twice the size, to be shrunk smoothly."""
     sheet = PIL.Image.new("RGB", (2 * width, 2 * height))
     return sheet, ImageDraw.Draw(sheet)
@@ -22,7 +22,7 @@ def _sheet(width: int, height: int) -> tuple[Picture, ImageDraw.ImageDraw]:
 
 def traces(panels: Sequence[tuple[str, Array]]) -> Picture:
     """For each panel, its (volumes, lines) values against the volume's number."""
-    sheet, pen = _sheet(_WIDTH, _HEIGHT * len(panels))
+    sheet, pen = canvas(_WIDTH, _HEIGHT * len(panels))
     for number, (caption, values) in enumerate(panels):
         left, right, top, bottom = 2 * np.array(
             [_MARGIN, _WIDTH - 15, number * _HEIGHT + 25, (number + 1) * _HEIGHT - 22]
@@ -45,7 +45,7 @@ def traces(panels: Sequence[tuple[str, Array]]) -> Picture:
 
 def clouds(mapped: Array, moving: Array) -> Picture:
     """Two sets of RAS points, seen along each axis."""
-    sheet, pen = _sheet(3 * _SQUARE, _SQUARE + 22)
+    sheet, pen = canvas(3 * _SQUARE, _SQUARE + 22)
     pen.text(
         (8, 6),
         "Moving points (red rings) and transformed fixed points (green), along S, A and R",

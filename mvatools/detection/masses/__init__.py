@@ -1,0 +1,1 @@
+"""Masses in mammograms."""
