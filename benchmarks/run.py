@@ -13,6 +13,7 @@ import exchange
 import files
 import filters
 import imaging
+import mammograms
 import registration
 import tissues
 from harness import Bench
@@ -48,6 +49,8 @@ SECTIONS = {
         biophysics.elastic,
         biophysics.eikonal,
         biophysics.biophysics_scaling,
+        mammograms.masses,
+        mammograms.mass_parts,
         cohorts.cohort,
         core.pipeline,
         core.scaling,

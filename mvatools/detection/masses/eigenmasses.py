@@ -14,7 +14,7 @@ from mvatools.detection.masses.potential import Potential
 _VARIANCE = 0.95
 _MOST = 16
 _PRIOR = 0.1  # the weight of sum((xi - 1)^2) beside the energy
-_CONTOUR_SHARE = 0.3  # of the crop's pixels: those where the mean template is strongest
+_CONTOUR_SHARE = 0.1  # of the crop's pixels: those where the mean template is strongest
 _STEPS = (0.12, 0.06, 0.03)  # of the search over place and size, in radii
 _SHIFTS, _GROWTHS = np.array([0, 1, -1, 1j, -1j, 0, 0]), np.array([0, 0, 0, 0, 0, 1, -1])
 
@@ -32,7 +32,8 @@ class Eigenmasses:
         _, sizes, axes = np.linalg.svd(symmetries(crops).reshape(-1, CROP**2).astype(float), False)
         shares = sizes**2 / np.sum(sizes**2)
         count = min(int(np.searchsorted(shares.cumsum(), _VARIANCE)) + 1, _MOST)
-        return cls(axes[:count].reshape(-1, CROP, CROP).astype(np.float32), shares[:count])
+        images = axes[:count].reshape(-1, CROP, CROP).astype(np.float32)
+        return cls(-images if images[0, CROP // 2, CROP // 2] < 0 else images, shares[:count])
 
     @cached_property
     def _contour(self) -> tuple[Array, Array, Array]:

@@ -23,6 +23,7 @@ _LEAST_BREAST_MM2 = 1000
 _SKIN_MM, _MUSCLE_EDGE_MM, _WALL_MM = 3.0, 2.0, 8.0
 _BORDER = 4  # pixels
 _THINNING_MM = 20
+_THINNING_SHARE = 0.5  # of the fall towards the skin; the rest is the gland giving way to fat
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,4 +158,4 @@ def _thinning(plane: Array, skin_depth: Array, gland: Array) -> Array:
     if not present.size:
         return np.zeros_like(plane)
     levels = np.maximum.accumulate([np.median(plane[rings == ring]) for ring in present])
-    return blur(np.interp(skin_depth, present - 0.5, levels[-1] - levels).astype(np.float32), 1.0)
+    return blur(np.interp(skin_depth, present - 0.5, _THINNING_SHARE * (levels[-1] - levels)).astype(np.float32), 1.0)

@@ -29,7 +29,9 @@ def first_measures(found: Candidates, template: Eigenmasses, without: Sequence[s
     if "template" not in without:
         directed, deform = (each not in without for each in _OF_THE_TEMPLATE)
         energy = template.match(found.potential, found.centres, found.radii, directed=directed, deform=deform)
-        measures["template"] = -energy
+        # Busy tissue fits any template, and chance varies as one over the root of the contour's length.
+        chance = found.potential.by_chance(found.centres, found.radii, directed)
+        measures["template"] = (chance - energy) * np.sqrt(found.radii)
     return np.stack([measures[name] for name in measure_names([*without, "2dpca"])], axis=1)
 
 

@@ -33,7 +33,7 @@ def mammogram_phantom(
     spacing_mm: float = options.MAMMOGRAM_SPACING_MM,
     seed: int = options.SEED,
 ) -> MammogramPhantom:
-    """Draw a film with grey levels from 0 to 255. `contrast` is a mass's peak, in deviations of the texture."""
+    """Draw a film with values from 0 to 255. `contrast` is a mass's peak, in deviations of the texture."""
     check_range("--masses", masses, 0, 6)
     check_range("--contrast", contrast, 0, 10)
     check_range("--spacing", spacing_mm, 0.1, 1)

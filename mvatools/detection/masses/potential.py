@@ -8,12 +8,12 @@ from scipy import ndimage
 
 from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
-from mvatools.detection.masses.planes import PIXEL_MM, slope, unit
+from mvatools.detection.masses.planes import PIXEL_MM, slope, square, unit
 from mvatools.filters.edge_maps import edges
 
 RHO_PER_MM = 0.7
 _SIGMA_MM = 1.5
-_CANNY_PERCENTILES = (45, 70)  # of the gradient in the breast; about 5% of its pixels become edges
+_CANNY_PERCENTILES = (70, 85)  # of the gradient in the breast; about 4% of its pixels become edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +41,8 @@ class Potential:
         )
         field = self.field.ravel().take(rows * self.field.shape[1] + columns)
         return 1 - np.abs(field if normals is None else field.real * normals.real + field.imag * normals.imag)
+
+    def by_chance(self, centres: Array, radii: Array, directed: bool) -> Array:
+        """The mean energy of a template dropped anywhere near each circle."""
+        nearness = 1 - self.mismatch(centres[:, None] + radii[:, None] * square(21, 2).ravel(), None)
+        return 1 - nearness.mean(axis=1) * (2 / np.pi if directed else 1)

@@ -75,7 +75,7 @@ def study(films: Iterable[MarkedFilm]) -> list[Studied]:
 
 
 def masses_train(films: Iterable[MarkedFilm], *, without: Sequence[str] = ()) -> MassModel:
-    """Learn eigenmasses, a 2DPCA gallery and the weight of each measure. `without` names parts to leave out."""
+    """Learn eigenmasses, a 2DPCA gallery and the weight of each measure. `without` leaves parts out."""
     _check_parts(without)
     studied = study(films)
     _check_patients(studied, 2, "Training")
@@ -86,7 +86,7 @@ def masses_train(films: Iterable[MarkedFilm], *, without: Sequence[str] = ()) ->
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """For each film, its marks from a model that never saw its patient, its masses and its patient's number."""
+    """For each film, its marks from a model that never saw its patient, its masses and its patient."""
 
     marks: list[Array]
     masses: list[Array]
@@ -171,7 +171,7 @@ def _check_parts(without: Sequence[str]) -> None:
 def _check_patients(studied: list[Studied], least: int, job: str) -> None:
     if (count := len({each.patient for each in studied if each.matches.size})) < least:
         raise InputError(
-            f"{job} needs masses from at least {least} patients, and the search found marked ones in {count}. "
+            f"{job} needs masses from at least {least} patients, and the search found them in {count}. "
             "Add films, and check that columns and rows count from the top left."
         )
 
