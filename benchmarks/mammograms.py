@@ -36,7 +36,7 @@ def _planted(film: mva.MarkedFilm, levels_per_mm: float, rng: np.random.Generato
     """Copies with one more mass each, 9 to 24 mm wide, anywhere in the breast clear of the muscle."""
     prepared, data = prepare(film.image), film.image.data
     places = np.arange(data.shape[0])[:, None] + 1j * np.arange(data.shape[1])
-    searched, copies = prepared.on_image(prepared.searched), []
+    searched, copies = prepared.on_image(prepared.usable & ~prepared.muscle), []
     while len(copies) < PLANTINGS:
         radius_mm, centre = np.exp(rng.uniform(*np.log([4.5, 12]))), rng.choice(places[searched])
         thickness = mass_thickness((places - centre) * PIXEL_MM, radius_mm, rng)

@@ -7,6 +7,7 @@ import pytest
 from helpers import moved, pose, smooth_warp, world_points
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mass_examples import drawn, small_model
 
 import mvatools as mva
 
@@ -192,6 +193,9 @@ CASES = {
     },
     "crop and pad": lambda head, store: {
         "image": store.back(mva.pad(mva.crop(store(head.t1), mask=store(head.mask)), margin_mm=7))
+    },
+    "masses": lambda head, store: {
+        "labels": store.back(mva.masses_detect(store(drawn(9).film.image), small_model()).labels())
     },
     "stats": stats,
     "classify": classify,

@@ -87,7 +87,9 @@ def _patient(name: str, row: dict[str, str], number: int, table: Path) -> str:
 
 
 def _circle(row: dict[str, str], number: int) -> list[list[float]]:
-    """None for a normal film."""
+    """None for a normal film, or for what MIAS classes as calcifications."""
+    if row.get("class", "").casefold() == "calc":
+        return []
     if all(row.get(key, "").casefold() in _EMPTY for key in _CIRCLE):
         if row.get("class", "").casefold() in ("circ", "spic", "misc"):
             raise InputError(f"line {number} has a mass's class but no place. Give it, or remove the film.")

@@ -75,7 +75,7 @@ def _densities(film: Film, smooth: Array, inside: Array, around: Array) -> dict[
     return {
         "contrast": np.sqrt(step.clip(0)),
         "separation": step / np.sqrt(inner_variance + outer_variance + 1e-6),
-        "brightness": inner - np.median(film.tissue[film.searched]),
+        "brightness": inner - np.median(film.tissue[film.usable]),
     }
 
 

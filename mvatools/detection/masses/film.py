@@ -21,6 +21,7 @@ _AIR = 0.08  # of the range of values
 _NECK_MM = 4.0  # labels and tape that touch the breast by less than twice this are cut off
 _LEAST_BREAST_MM2 = 1000
 _SKIN_MM, _MUSCLE_EDGE_MM, _WALL_MM = 3.0, 2.0, 8.0
+_BESIDE_MM = 8.0
 _BORDER = 4  # pixels
 _THINNING_MM = 20
 _THINNING_SHARE = 0.5  # of the fall towards the skin; the rest is the gland giving way to fat
@@ -31,14 +32,10 @@ class Film:
     """Planes of `PIXEL_MM` pixels, in an axis order that does not depend on how the image was stored."""
 
     layout: Layout
-    tissue: Array  # air is 0 and the brightest tissue 1, before the thinning towards the skin is made up
+    tissue: Array  # air is 0 and the brightest tissue 1, before the skin's thinning and the muscle are evened
     breast: Array
     muscle: Array
     usable: Array  # the breast, less its skin, the film's border and the muscle's edge
-
-    @property
-    def searched(self) -> Array:
-        return self.usable & ~self.muscle
 
     @property
     def breast_mm2(self) -> int:
@@ -89,11 +86,19 @@ def prepare(image: Image) -> Film:
     muscle = np.zeros_like(breast)
     turned = [np.rot90(each, turns)[:, wall:] for each in (plane, breast, usable, muscle)]
     turned[3][:] = find_muscle(*turned[:3])
+    plane += _thinning(plane, skin_depth, breast & ~muscle & ~border)
     if muscle.any():
-        usable &= np.maximum(depth_mm(muscle), depth_mm(~muscle)) > _MUSCLE_EDGE_MM
-    return Film(
-        layout, plane + _thinning(plane, skin_depth, breast & ~muscle & ~border), breast, muscle, usable
-    )
+        usable &= np.maximum(depth_mm(muscle), beyond := depth_mm(~muscle)) > _MUSCLE_EDGE_MM
+        plane -= _shadow(plane, muscle & usable, usable & ~muscle & (beyond < _BESIDE_MM)) * muscle
+    return Film(layout, plane, breast, muscle, usable)
+
+
+def _shadow(plane: Array, muscle: Array, beside: Array) -> Array:
+    """The muscle's own brightness: a plane through it, over the level of the tissue beside it."""
+    if not (muscle.any() and beside.any()):
+        return np.zeros_like(plane)
+    terms = np.stack([np.ones(plane.shape), *np.indices(plane.shape)], axis=-1)
+    return terms @ np.linalg.lstsq(terms[muscle], plane[muscle])[0] - np.median(plane[beside])
 
 
 def _check(image: Image) -> None:
@@ -158,4 +163,6 @@ def _thinning(plane: Array, skin_depth: Array, gland: Array) -> Array:
     if not present.size:
         return np.zeros_like(plane)
     levels = np.maximum.accumulate([np.median(plane[rings == ring]) for ring in present])
-    return blur(np.interp(skin_depth, present - 0.5, _THINNING_SHARE * (levels[-1] - levels)).astype(np.float32), 1.0)
+    return blur(
+        np.interp(skin_depth, present - 0.5, _THINNING_SHARE * (levels[-1] - levels)).astype(np.float32), 1.0
+    )

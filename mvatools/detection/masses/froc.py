@@ -45,6 +45,7 @@ def masses_froc(
     patients = range(len(marks)) if patients is None else patients
     if not len(marks) == len(masses) == len(patients):
         raise InputError("Give the marks, the masses and the patient of every film, in one order.")
+    patients = [object() if each is None else each for each in patients]
     numbers = {each: number for number, each in enumerate(dict.fromkeys(patients))}
     owners = [numbers[each] for each in patients]
     found_rows, false_rows = [], []

@@ -42,7 +42,7 @@ def convergence_maps(film: Film) -> Array:
 
 def propose(film: Film) -> tuple[Array, Array, Array]:
     """The centres, the radii in pixels and the convergence of the best peaks over place and size."""
-    maps = convergence_maps(film) * film.searched[::_STEP, ::_STEP]
+    maps = convergence_maps(film) * film.usable[::_STEP, ::_STEP]
     peaks = (maps == ndimage.maximum_filter(maps, 3)) & (maps > 0)
     size, row, column = np.nonzero(peaks)
     best = np.argsort(-maps[peaks] * RADII_MM[size] ** _SIZE_POWER, kind="stable")[:PROPOSALS]
