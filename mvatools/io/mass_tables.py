@@ -36,7 +36,7 @@ class Listed:
 
     def file(self, folder: Path | None = None, suffixes: Sequence[str] = _IMAGES) -> str:
         """The one file in the folder, by default the table's, that is named after the film."""
-        path = (folder or self.table.parent) / self.id
+        path = folder / os.path.basename(self.id) if folder else self.table.parent / self.id
         if folder is None and path.exists():
             return str(path)
         stem = path.name if folder is None else os.path.basename(paths.beside(self.id, ""))

@@ -6,7 +6,7 @@ import numpy as np
 
 from mvatools.core.grid import Array
 from mvatools.detection.masses.film import Film
-from mvatools.detection.masses.outlines import RAYS, trace
+from mvatools.detection.masses.outlines import RAYS, area_radii, outline
 from mvatools.detection.masses.planes import PIXEL_MM, blur, sample, slope, square, unit, within
 from mvatools.detection.masses.potential import Potential
 from mvatools.detection.masses.proposals import LEAST_SEEN, propose
@@ -24,19 +24,18 @@ class Candidates:
     reaches: Array  # (n, rays): from the centre to the outline
     pixels: Array  # (n, 2): the centres as the image's column and row
     measures: dict[str, Array]  # each is higher for a likelier mass
-    crops: Array  # (n, CROP, CROP), of mean 0 and deviation 1
+    crops: Array  # (n, CROP, CROP), of mean 0; the median one has deviation 1
     potential: Potential
 
     @property
     def radii(self) -> Array:
-        """Of the circles with the outlines' areas."""
-        return np.sqrt(np.mean(self.reaches**2, axis=1))
+        return area_radii(self.reaches)
 
 
 def find_candidates(film: Film) -> Candidates:
     centres, rings, convergence = propose(film)
-    reaches = trace(film, centres, rings)
-    radii = np.sqrt(np.mean(reaches**2, axis=1))
+    centres, reaches = outline(film, centres, rings)
+    radii = area_radii(reaches)
     smooth = blur(film.tissue, _FINE_MM)
     middles, spokes = centres[:, None, None], (reaches * RAYS)[..., None]
     inside = middles + spokes * _INSIDE
@@ -97,7 +96,8 @@ def _crops(film: Film, smooth: Array, places: Array) -> Array:
     around = _mean(values, seen & (np.abs(square(CROP, CROP_REACH)) > 1))
     crops = np.where(seen, values - around[:, None, None], 0)
     crops -= crops.mean(axis=(1, 2), keepdims=True)
-    return (crops / (crops.std(axis=(1, 2), keepdims=True) + 1e-9)).astype(np.float32)
+    # One scale for the film: scaled each by itself, a faint blob would look just like a mass.
+    return (crops / (np.median(crops.std(axis=(1, 2))) + 1e-9)).astype(np.float32)
 
 
 def symmetries(crops: Array) -> Array:

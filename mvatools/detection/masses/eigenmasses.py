@@ -29,6 +29,7 @@ class Eigenmasses:
     @classmethod
     def of(cls, crops: Array) -> Self:
         """No mean is taken off, so that the first eigenmass is the typical mass."""
+        crops = crops / (crops.std(axis=(1, 2), keepdims=True) + 1e-9)
         _, sizes, axes = np.linalg.svd(symmetries(crops).reshape(-1, CROP**2).astype(float), False)
         shares = sizes**2 / np.sum(sizes**2)
         count = min(int(np.searchsorted(shares.cumsum(), _VARIANCE)) + 1, _MOST)
@@ -77,7 +78,7 @@ class Eigenmasses:
 
 def _deformation(costs: Array, masses: Array, xi: Array) -> Array:
     """The energy is (xi . costs) / (xi . masses). Iterate to where its slope and the prior's cancel."""
-    for _ in range(4):
+    for _ in range(12):
         total = (xi @ masses)[:, None]
         energy = np.sum(xi * costs, axis=1, keepdims=True) / total
         xi = np.maximum(1 - (costs - energy * masses) / (2 * _PRIOR * total), 0.05)

@@ -163,6 +163,4 @@ def _thinning(plane: Array, skin_depth: Array, gland: Array) -> Array:
     if not present.size:
         return np.zeros_like(plane)
     levels = np.maximum.accumulate([np.median(plane[rings == ring]) for ring in present])
-    return blur(
-        np.interp(skin_depth, present - 0.5, _THINNING_SHARE * (levels[-1] - levels)).astype(np.float32), 1.0
-    )
+    return blur(np.interp(skin_depth, present - 0.5, _THINNING_SHARE * (levels[-1] - levels)), 1.0)

@@ -11,12 +11,23 @@ _REACHES = np.geomspace(0.55, 1.8, 21)  # of the proposed radius
 _BEND, _STRAY = 0.15, 0.6  # the costs of a step outwards or inwards, and of the squared log of the reach
 
 
-def trace(film: Film, centres: Array, radii: Array) -> Array:
-    """The distance from each centre to its margin along each of `RAYS`, in pixels."""
+def area_radii(reaches: Array) -> Array:
+    """Of the circles with the outlines' areas."""
+    return np.sqrt(np.mean(reaches**2, axis=1))
+
+
+def outline(film: Film, centres: Array, radii: Array) -> tuple[Array, Array]:
+    """Better centres, and the pixels from each to its margin along each of `RAYS`."""
+    gradient = slope(film.tissue, 0.8)
+    reaches = _trace(gradient, film.usable, centres, radii)
+    centroids = centres + 2 / 3 * np.mean(reaches**3 * RAYS, axis=1) / area_radii(reaches) ** 2
+    centres = np.where(within(film.usable, centroids), centroids, centres)
+    return centres, _trace(gradient, film.usable, centres, area_radii(reaches))
+
+
+def _trace(gradient: Array, usable: Array, centres: Array, radii: Array) -> Array:
     places = centres[:, None, None] + radii[:, None, None] * RAYS[:, None] * _REACHES
-    fall = -(sample(slope(film.tissue, 0.8), places) * RAYS[:, None].conj()).real * within(
-        film.usable, places
-    )
+    fall = -(sample(gradient, places) * RAYS[:, None].conj()).real * within(usable, places)
     gain = fall / (2 * np.sqrt(np.mean(fall**2, axis=(1, 2), keepdims=True)) + 1e-12)
     gain = np.tanh(gain) - _STRAY * np.log(_REACHES) ** 2
     steps = np.arange(len(_REACHES))

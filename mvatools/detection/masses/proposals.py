@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import fft, ndimage
 
+from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.detection.masses.film import Film
 from mvatools.detection.masses.planes import PIXEL_MM, blur, slope, square, unit
@@ -44,6 +45,8 @@ def propose(film: Film) -> tuple[Array, Array, Array]:
     """The centres, the radii in pixels and the convergence of the best peaks over place and size."""
     maps = convergence_maps(film) * film.usable[::_STEP, ::_STEP]
     peaks = (maps == ndimage.maximum_filter(maps, 3)) & (maps > 0)
+    if not peaks.any():
+        raise InputError("The breast is blank, with nothing to measure; check the image.")
     size, row, column = np.nonzero(peaks)
     best = np.argsort(-maps[peaks] * RADII_MM[size] ** _SIZE_POWER, kind="stable")[:PROPOSALS]
     return _STEP * (row + 1j * column)[best], RADII_MM[size[best]] / PIXEL_MM, maps[peaks][best]

@@ -46,7 +46,7 @@ class Ranking:
             odds = values[0] + scores @ weights
             errors = probability(odds) - is_mass
             slopes = np.r_[errors.sum(), errors @ scores + penalty * weights]
-            return _loss(odds, is_mass) + penalty / 2 * weights @ weights, slopes
+            return _loss(odds, is_mass) + penalty / 2 * float(weights @ weights), slopes
 
         start = np.r_[-4.0, np.zeros(len(means))]
         bounds = [(None, None)] + [(0, None)] * len(means)
