@@ -180,6 +180,7 @@ def test_tables_as_people_save_them(tmp_path):
     [
         ("id,x,y,radius\nfilm1,1,1,1", "no column 'column'"),
         ("id,column,row,radius\nfilm1,1,,1", "line 2 has '' as its row"),
+        ("id;column;row;radius\nfilm1;1.500;1;1", "may mean thousands"),
         ("id,column,row,radius\nfilm1,1,1,0", "radius above 0"),
         ("id,column,row,radius\nfilm1,1,999,5", "film1: A mass is centred outside"),
         ("id,column,row,radius\nfilm9,1,1,1", "no file such as film9.png"),

@@ -102,8 +102,11 @@ def _circle(row: dict[str, str], number: int) -> list[list[float]]:
 
 def _number(row: dict[str, str], key: str, number: int) -> float:
     text = row.get(key, "")
-    if key != "score" and re.fullmatch(r"[1-9],\d{3}", text):
-        raise InputError(f"line {number} has {text!r} as its {key}; write it without a comma.")
+    if key in ("column", "row") and re.fullmatch(r"[1-9][.,]\d{3}", text):
+        raise InputError(
+            f"line {number} has {text!r} as its {key}, which may mean thousands. "
+            "Write it without the separator, or with two decimals."
+        )
     try:
         value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
