@@ -7,6 +7,7 @@ import pytest
 from helpers import moved, pose, smooth_warp, world_points
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mass_examples import drawn, small_model
 
 import mvatools as mva
 
@@ -160,6 +161,20 @@ def mesh(head, store):
     return {"mm": np.r_[found.ras.mean(axis=0), found.ras.max(axis=0), found.volume_ml, found.area_mm2 / 100]}
 
 
+def fuse(head, store):
+    rolled = [each.with_data(np.roll(each.data, 1, 1), labels=each.labels) for each in (head.t2, head.labels)]
+    atlases = [(head.other_t1, head.other_labels), rolled, (head.t1, head.other_labels)]
+    result = mva.fuse(store(head.t1), [tuple(map(store, each)) for each in atlases], registered=True)
+    return {"labels": store.back(result.labels)}
+
+
+def template(head, store):
+    """Without deformation, whose optimiser would amplify the rounding in the first mean."""
+    scans = [store(head.t1), store(head.other_t1, OFFSET)]
+    result = mva.template(scans, init="identity", rounds=1, iterations=[0])
+    return {"image": store.back(result.image)}
+
+
 CASES = {
     "chanvese from a point": from_point(mva.chanvese),
     "local chanvese": lambda head, store: {
@@ -193,6 +208,9 @@ CASES = {
     "crop and pad": lambda head, store: {
         "image": store.back(mva.pad(mva.crop(store(head.t1), mask=store(head.mask)), margin_mm=7))
     },
+    "masses": lambda head, store: {
+        "labels": store.back(mva.masses_detect(store(drawn(9).film.image), small_model()).labels())
+    },
     "stats": stats,
     "classify": classify,
     "nlm": denoise("nlm"),
@@ -212,6 +230,9 @@ CASES = {
     "demons from the headers": deformable("demons", init="identity"),
     "ffd": deformable("ffd", iterations=(10, 10, 3)),
     "fluid": deformable("fluid", iterations=(10, 10, 3)),
+    "lddmm": deformable("lddmm", iterations=(5, 5, 2)),
+    "fuse": fuse,
+    "template": template,
     "motion-correct": motion_correct,
     "rigid in one modality": lambda head, store: rigid(
         head, store, head.t1.with_data(np.roll(head.t1.data, 2, 1))

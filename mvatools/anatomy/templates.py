@@ -41,7 +41,7 @@ from mvatools.transforms.warp import Warp
 Spread = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 MOST_SUBJECTS, MOST_ROUNDS = 100_000, 50
 _LEAST_CORRELATION, _STRAY = 0.3, 4.0
-_MEAN_BLUR = 0.7  # voxels
+_MEAN_BLUR, _DETAIL_VOXELS = 0.7, 4.0  # sigmas, in voxels
 _FINE_ROUNDS = 2  # the earlier ones leave out the last level
 
 
@@ -276,7 +276,7 @@ class _Study:
         planar = len(grid.shape) == 2
         starts = [Linear(each, planar) for each in state["starts"]]
         mean = unpacked(state["mean"] * np.float32(brightness) + np.float32(background), grid)
-        inside = state["mean"] > 0.5 * state["mean"].mean()
+        inside = state["mean"] > 0.5 * state["mean"][state["mean"] >= state["mean"].mean()].mean()
         scale = Layout.stored(grid).grid.spacing_mm / grid.finest_mm
         correlations, squares = [], np.zeros_like(state["mean"])
         for index in range(self.count):
@@ -312,7 +312,12 @@ def _as_blurred_as_a_mean(image: Image) -> Image:
 
 
 def _correlation(template: Array, aligned: Array, inside: Array) -> float:
-    first, second = (subsample(each[inside & np.isfinite(aligned)]) for each in (template, aligned))
+    """Of what is left after smoothing is taken away, so that a bias field does not count."""
+    seen = np.isfinite(aligned)
+    if not seen.any():
+        return 0.0
+    volumes = template, finite_values(aligned, "image")[0]
+    first, second = (subsample((each - gaussian(each, _DETAIL_VOXELS))[inside & seen]) for each in volumes)
     return float(np.corrcoef(first, second)[0, 1]) if first.size > 1 and first.std() * second.std() else 0.0
 
 

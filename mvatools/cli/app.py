@@ -31,6 +31,7 @@ _FAMILIES = (
     "atlases",
     "biophysics",
     "mechanics",
+    "masses",
     "measures",
     "statistics",
     "files",
@@ -40,6 +41,7 @@ _FAMILIES = (
 _GROUPS = {
     "classify": "Learn labels from labelled scans, and label others.",
     "edit": "Crop, pad, split or join images, or correct a header.",
+    "masses": "Find masses in mammograms.",
     "morph": "Reshape or measure masks and label maps.",
     "phantom": "Make a test object with a known truth.",
     "transform": "Convert, invert or join transforms.",

@@ -99,6 +99,11 @@ class Run:
         check_paths(self._sources, targets)
         self._targets |= {target.marker.key: target for target in targets}
 
+    def add_input(self, source: Source) -> None:
+        """An input that another input names."""
+        check_paths([source], list(self._targets.values()))
+        self._sources.append(source)
+
     def picture(self, draw: Callable[[Any], "Picture"]) -> None:
         """Make the QC picture, if one was asked for. `draw` is handed the module of pictures."""
         if "qc" in self._targets:
