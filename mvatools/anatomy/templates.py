@@ -40,7 +40,7 @@ from mvatools.transforms.warp import Warp
 
 Spread = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 MOST_SUBJECTS, MOST_ROUNDS = 100_000, 50
-_LEAST_CORRELATION, _STRAY = 0.3, 4.0
+_LEAST_CORRELATION, _STRAY = 0.15, 2.5
 _MEAN_BLUR, _DETAIL_VOXELS = 0.7, 4.0  # sigmas, in voxels
 _FINE_ROUNDS = 2  # the earlier ones leave out the last level
 
@@ -51,7 +51,7 @@ class TemplateResult:
     mean: Image  # of the aligned subjects; it is the template unless there is a hypertemplate
     deviation: Image  # of the aligned subjects about their mean
     mean_displacement_voxels: float  # the length of the mean deformation, averaged over the object
-    correlations: list[float]  # of each aligned subject with the template
+    correlations: list[float]  # of the details of each aligned subject with the mean of the others
     starts: list[Linear]
     warp: Callable[[int], Warp] = field(repr=False)  # from the template to a subject, counted from 0
     hypertemplate_warp: Warp | None = None
@@ -281,7 +281,9 @@ class _Study:
         correlations, squares = [], np.zeros_like(state["mean"])
         for index in range(self.count):
             aligned = self.store[last.record(index)]["values"]
-            correlations.append(_correlation(state["values"], aligned, inside))
+            correlations.append(
+                _correlation(self.count * state["mean"] - np.nan_to_num(aligned), aligned, inside)
+            )
             squares += np.square(np.nan_to_num(aligned - state["mean"]))
 
         def warp(index: int) -> Warp:
@@ -311,24 +313,24 @@ def _as_blurred_as_a_mean(image: Image) -> Image:
     return unpacked(gaussian(values, _MEAN_BLUR * layout.grid.per_voxel), image.grid)
 
 
-def _correlation(template: Array, aligned: Array, inside: Array) -> float:
+def _correlation(others: Array, aligned: Array, inside: Array) -> float:
     """Of what is left after smoothing is taken away, so that a bias field does not count."""
     seen = np.isfinite(aligned)
     if not seen.any():
         return 0.0
-    volumes = template, finite_values(aligned, "image")[0]
+    volumes = others, finite_values(aligned, "image")[0]
     first, second = (subsample((each - gaussian(each, _DETAIL_VOXELS))[inside & seen]) for each in volumes)
     return float(np.corrcoef(first, second)[0, 1]) if first.size > 1 and first.std() * second.std() else 0.0
 
 
 def _judge(result: TemplateResult) -> None:
-    usual = float(np.median(result.correlations))
+    usual, worst = float(np.median(result.correlations)), int(np.argmin(result.correlations))
+    if result.correlations[worst] < _LEAST_CORRELATION:
+        raise ResultError(
+            f"Image {worst + 1} does not look like the others (correlation {result.correlations[worst]:.2f}). "
+            "All images must show the same anatomy, in one contrast.",
+            result,
+        )
     for number, each in enumerate(result.correlations, 1):
-        if each < _LEAST_CORRELATION:
-            raise ResultError(
-                f"Image {number} does not look like the template (correlation {each:.2f}). "
-                "All images must show the same anatomy, in one contrast.",
-                result,
-            )
-        if 1 - each > _STRAY * max(1 - usual, 0.03):
+        if 1 - each > _STRAY * max(1 - usual, 0.1):
             warn(f"Image {number} fits the template by a correlation of {each:.2f}, and most by {usual:.2f}.")

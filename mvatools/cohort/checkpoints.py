@@ -12,26 +12,19 @@ from mvatools.core.grid import Array
 from mvatools.io.loaded import PathLike, reading
 from mvatools.io.staging import Staging
 
-_MARK, _SUFFIX = "mva-work.txt", ".mva.npz"
+_SUFFIX = ".mva.npz"
 
 
 class Checkpoints(MutableMapping[str, dict[str, Array]]):
-    """What a job with another `fingerprint` left in the folder is dropped. Other files are left alone."""
+    """The first write drops what a job with another `fingerprint` left. Other files are left alone."""
 
     def __init__(self, folder: PathLike, fingerprint: str) -> None:
-        self._folder = Path(folder).absolute()
-        mark = self._folder / _MARK
+        self._folder, self._ending = Path(folder).absolute(), f".{fingerprint[:16]}{_SUFFIX}"
         if self._folder.is_file():
             raise InputError(f"--work is {folder}, which is a file. Name a folder.")
-        if not (mark.is_file() and mark.read_bytes() == fingerprint.encode()):
-            for key in list(self):
-                del self[key]
-            with Staging() as staging:
-                staging.add(str(mark), lambda stream: stream.write(fingerprint.encode()))
-                staging.publish()
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key}{_SUFFIX}"
+        return self._folder / f"{key}{self._ending}"
 
     def __contains__(self, key: object) -> bool:
         return self._path(str(key)).exists()
@@ -41,6 +34,8 @@ class Checkpoints(MutableMapping[str, dict[str, Array]]):
             return dict(arrays)
 
     def __setitem__(self, key: str, arrays: dict[str, Array]) -> None:
+        if not any(self):
+            _empty(self._folder)
         with Staging() as staging:
             staging.add(str(self._path(key)), lambda stream: np.savez(stream, **arrays), hashed=False)  # type: ignore[arg-type]
             staging.publish()
@@ -49,18 +44,18 @@ class Checkpoints(MutableMapping[str, dict[str, Array]]):
         self._path(key).unlink(missing_ok=True)
 
     def __iter__(self) -> Iterator[str]:
-        return (path.name.removesuffix(_SUFFIX) for path in self._folder.glob(f"*{_SUFFIX}"))
+        return (path.name.removesuffix(self._ending) for path in self._folder.glob(f"*{self._ending}"))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
-def remove_work(folder: PathLike) -> None:
-    for path in [
-        *Path(folder).glob(f"*{_SUFFIX}"),
-        *Path(folder).glob(f".*{_SUFFIX}.*.part"),
-        Path(folder, _MARK),
-    ]:
+def _empty(folder: Path) -> None:
+    for path in [*folder.glob(f"*{_SUFFIX}"), *folder.glob(f".*{_SUFFIX}.*.part")]:
         path.unlink(missing_ok=True)
+
+
+def remove_work(folder: PathLike) -> None:
+    _empty(Path(folder))
     with suppress(OSError):  # it holds something else
         os.rmdir(folder)

@@ -64,7 +64,7 @@ def template(
     if cluster and cluster.kind != "local" and work is None:
         raise InputError("A cluster needs --work, a folder that all its workers see.")
     if work is None:
-        store = Checkpoints(folder := tempfile.mkdtemp(prefix="mva-"), "")
+        store = Checkpoints(folder := tempfile.mkdtemp(prefix="mva-"), "temporary")
         weakref.finalize(store, remove_work, folder)
     else:
         store = Checkpoints(
