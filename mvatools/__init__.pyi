@@ -19,6 +19,11 @@ from .core.points import Points as Points
 from .core.stack import Stack as Stack
 from .core.tensors import Tensors as Tensors
 from .core.threads import set_threads as set_threads
+from .detection.oct.model import OctModel as OctModel
+from .detection.oct.phantom import oct_phantom as oct_phantom
+from .detection.oct.segmentation import oct_segment as oct_segment
+from .detection.oct.tracing import Tracing as Tracing
+from .detection.oct.training import oct_train as oct_train
 from .filters.arithmetic import calc as calc
 from .filters.denoising import denoise as denoise
 from .filters.edge_maps import edges as edges
@@ -59,6 +64,7 @@ from .io.files import read_tensors as read_tensors
 from .io.files import read_transform as read_transform
 from .io.models import read_classifier as read_classifier
 from .io.models import read_model as read_model
+from .io.tracings import read_tracing as read_tracing
 from .io.writing import convert as convert
 from .io.writing import write as write
 from .kernels.jit import warmup as warmup

@@ -19,7 +19,8 @@ from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
 from mvatools.core.trained import Trained
-from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables
+from mvatools.detection.oct.tracing import Tracing
+from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables, tracings
 from mvatools.io.files import load
 from mvatools.io.loaded import Content, Loaded, PathLike, reading
 from mvatools.io.matrices import TextMatrix
@@ -40,6 +41,7 @@ _SUFFIXES: dict[type, tuple[str, ...]] = {
     TextMatrix: (".mat", ".txt"),
     tables.NumberTable: (".tsv", ".csv"),
     tables.Table: (".tsv", ".csv"),
+    Tracing: (".tsv", ".csv"),
 }
 
 
@@ -55,7 +57,9 @@ def check_label_table(path: str) -> None:
             )
 
 
-def writers(path: str, content: Content | Trained | tables.NumberTable | tables.Table) -> dict[str, Writer]:
+def writers(
+    path: str, content: Content | Trained | Tracing | tables.NumberTable | tables.Table
+) -> dict[str, Writer]:
     """The files that store `content` at `path`, the one at `path` last."""
     suffix = paths.suffix(path)
     kind = Trained if isinstance(content, Trained) else type(content)
@@ -65,6 +69,8 @@ def writers(path: str, content: Content | Trained | tables.NumberTable | tables.
         paths.check_suffix(path, _SUFFIXES[kind])
     if isinstance(content, Trained):
         return {path: lambda stream: models.write_model(stream, content)}
+    if isinstance(content, Tracing):
+        return {path: lambda stream: tracings.write_columns(stream, path, content.names, content.rows + 1)}
     if isinstance(content, Linear):
         return {path: lambda stream: itk.write_linear(stream, content, suffix)}
     if isinstance(content, Warp) and suffix == ".h5":
@@ -104,7 +110,7 @@ def writers(path: str, content: Content | Trained | tables.NumberTable | tables.
 
 def write(
     path: PathLike,
-    content: Image | Stack | KSpace | Points | Linear | Warp | Trained | tables.Table,
+    content: Image | Stack | KSpace | Points | Linear | Warp | Trained | Tracing | tables.Table,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,
@@ -117,7 +123,7 @@ def write(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write takes the path first, then what to write.")
     name = os.fspath(path)
-    stored: Content | Trained | tables.Table = content
+    stored: Content | Trained | Tracing | tables.Table = content
     if isinstance(content, Linear | Warp):
         stored = matrices.in_format(
             content, format, *(each.grid if each else None for each in (fixed, moving))

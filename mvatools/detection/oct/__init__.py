@@ -1,0 +1,1 @@
+"""Retinal layers in OCT."""

@@ -1,0 +1,161 @@
+"""Finding the retina's layers in a B-scan or a volume."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from mvatools.core.blas import one_blas_thread
+from mvatools.core.errors import InputError, ResultError
+from mvatools.core.grid import Array
+from mvatools.core.image import Image
+from mvatools.core.messages import track, warn
+from mvatools.detection.oct.appearance import clarity, evidence
+from mvatools.detection.oct.frames import Frame, possible_frames
+from mvatools.detection.oct.inference import infer
+from mvatools.detection.oct.model import OctModel
+from mvatools.detection.oct.network import STRIDE
+from mvatools.detection.oct.shape import resampled
+from mvatools.detection.oct.tracing import Tracing, layer_labels, layer_names
+
+_NEAR_ROWS = 4
+_LEAST_SUPPORT = 0.4
+_WARNING_SHARE, _FAILING_SHARE = 0.2, 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Columns that a disease's modes explain best. B-scans and columns count from 1, both ends included."""
+
+    slice: int
+    first_column: int
+    last_column: int
+    kind: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    label: int
+    name: str
+    mean_thickness_pixels: float
+    mean_thickness_mm: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class OctResult:
+    labels: Image
+    boundaries: Tracing
+    sd: Array = field(repr=False)  # of each boundary, in rows
+    windows: list[Finding]
+    unclear: Array = field(repr=False)  # the columns where the image does not bear the boundaries out
+    frame: Frame = field(repr=False)
+
+    @property
+    def thickness(self) -> Array:
+        """Of each layer in each column, in rows."""
+        return np.abs(np.diff(self.boundaries.rows))
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Their mean thicknesses leave out the unclear columns."""
+        means = (self.thickness[~self.unclear | self.unclear.all()]).mean(axis=0).tolist()
+        size = self.frame.row_mm
+        return [
+            Layer(label, name, mean, size and mean * size)
+            for (label, name), mean in zip(layer_names(self.boundaries.names).items(), means)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """What is found in one B-scan, column by column."""
+
+    rows: Array
+    sd: Array
+    unclear: Array
+    kinds: Array  # a disease's name, or ''
+
+
+def segment_scan(scan: Array, model: OctModel, *, search: bool = True) -> Section:
+    likelihood = evidence(model.weights, scan)
+    first, columns = (STRIDE - 1) / 2, np.arange(len(scan))
+    shape = model.shape.across((first + STRIDE * np.arange(len(likelihood))) / (len(scan) - 1))
+    fit = infer(likelihood, shape, search=search)
+    near = np.abs(np.arange(scan.shape[1], dtype=np.float32) - fit.rows[..., None].astype(np.float32))
+    support = np.sum(likelihood, axis=2, where=near <= _NEAR_ROWS).mean(axis=1)
+    names = [each.kind.name if each.kind.least_lift else "" for each in fit.windows]
+    kinds = np.repeat(np.array(names, object), [each.stop - each.start for each in fit.windows])
+    at = (columns - first) / STRIDE
+    return Section(
+        np.maximum.accumulate(resampled(fit.rows, at), axis=1),  # against rounding alone
+        np.sqrt(resampled(fit.variance, at)),
+        resampled(support, at) < _LEAST_SUPPORT,
+        kinds[columns // STRIDE],
+    )
+
+
+def _upright(image: Image, model: OctModel) -> Frame:
+    """The frame in which the model sees the boundaries most clearly."""
+
+    def score(frame: Frame) -> float:
+        count = len(frame.scans)
+        tried = {count // 4, count // 2, 3 * count // 4}
+        return max(clarity(model.weights, frame.scan(index, frame.zoom(model.row_mm))) for index in tried)
+
+    frames = [each for each in possible_frames(image) if each.is_usable(each.zoom(model.row_mm))]
+    if not frames:
+        raise InputError(
+            f"The scan's pixels are too far in size from the model's rows of {model.row_mm} mm. "
+            "Correct them with 'mva edit header', or train on scans like this one."
+        )
+    return max(frames, key=score)
+
+
+@one_blas_thread()
+def oct_segment(image: Image, model: OctModel, *, search: bool = True) -> OctResult:
+    """Find ordered boundaries in each B-scan. Without `search`, one prior spans the whole width."""
+    frame = _upright(image, model)
+    zoom, count = frame.zoom(model.row_mm), len(frame.scans)
+    numbers = track(range(count), "B-scans") if count > 1 else [0]
+    sections = [segment_scan(frame.scan(index, zoom), model, search=search) for index in numbers]
+    rows, sd, unclear, kinds = (
+        np.stack([getattr(each, name) for each in sections]) for name in ("rows", "sd", "unclear", "kinds")
+    )
+    labels = frame.layout.unpack(layer_labels(rows / zoom, frame.scans.shape[2]))
+    scans = np.s_[:] if count > 1 else 0
+    result = OctResult(
+        image.with_data(labels, labels=layer_names(model.names)),
+        Tracing(model.names, frame.turned_rows(rows / zoom)[scans]),
+        frame.turned(sd / zoom)[scans],
+        _findings(frame.turned(kinds)),
+        frame.turned(unclear)[scans],
+        frame,
+    )
+    _check(result)
+    return result
+
+
+def _findings(kinds: Array) -> list[Finding]:
+    found = []
+    for number, names in enumerate(kinds, 1):
+        done = 0
+        for name, run in groupby(names):
+            first, done = done + 1, done + len(list(run))
+            if name:
+                found.append(Finding(number, first, done, name))
+    return found
+
+
+def _check(result: OctResult) -> None:
+    shares = np.atleast_2d(result.unclear).mean(axis=1)
+    worst = int(shares.argmax())
+    where = f"{shares[worst]:.0%} of the columns" + f" of B-scan {worst + 1}" * (len(shares) > 1)
+    if shares[worst] > _FAILING_SHARE:
+        others = int((shares > _FAILING_SHARE).sum()) - 1
+        raise ResultError(
+            f"The model finds no clear layers in {where}{f', and {others} more fail too' * (others > 0)}. "
+            "Check that this is a retinal B-scan, and train on scans of its device, pixel size and disease.",
+            result,
+        )
+    if shares[worst] > _WARNING_SHARE:
+        warn(f"The layers are unclear in {where}, as at the optic disc; see the picture and the uncertainty.")
