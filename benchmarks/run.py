@@ -14,6 +14,7 @@ import files
 import filters
 import imaging
 import registration
+import retina
 import tissues
 from harness import Bench
 
@@ -48,6 +49,9 @@ SECTIONS = {
         biophysics.elastic,
         biophysics.eikonal,
         biophysics.biophysics_scaling,
+        retina.oct_healthy,
+        retina.oct_oedema,
+        retina.oct_mixed,
         cohorts.cohort,
         core.pipeline,
         core.scaling,

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import pose
 from hypothesis import HealthCheck, settings
+from oct_examples import oct_examples
 
 import mvatools as mva
 from mvatools.cli import app
@@ -97,6 +98,7 @@ def example_inputs(head):
             for name, level in (("core", 0.8), ("oedema", 0.16))
             for scan in (1, 2)
         },
+        **oct_examples(),
         "fixed.csv": mva.Points(marks),
         "moving.csv": mva.Points(turn.map(marks) + rng.normal(0, 0.5, marks.shape)),
         "scalp.csv": mva.Points(scalp),

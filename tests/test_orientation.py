@@ -7,6 +7,7 @@ import pytest
 from helpers import moved, pose, smooth_warp, world_points
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oct_examples import sample_model
 
 import mvatools as mva
 
@@ -142,6 +143,12 @@ def classify(head, store):
     return {"labels": store.back(mva.classify_apply(store(head.t1), model).labels)}
 
 
+def oct_segment(_, store):
+    eye = mva.oct_phantom(columns=130, rows=160, slices=2).image
+    scan = mva.Image(eye.data, mva.Grid.centred(eye.grid.shape))
+    return {"labels": store.back(mva.oct_segment(store(scan), sample_model()).labels)}
+
+
 def from_point(method):
     def case(head, store):
         point = mva.Linear(store.turn @ SLANT).map([8.2, -4.3, 14.1])
@@ -195,6 +202,7 @@ CASES = {
     },
     "stats": stats,
     "classify": classify,
+    "oct segment": oct_segment,
     "nlm": denoise("nlm"),
     "perona-malik": denoise("perona-malik"),
     "median": denoise("median"),

@@ -55,7 +55,7 @@ def segmented(result: OctResult, title: str = "Boundaries") -> Picture:
             b_scan(
                 scans[index],
                 rows[index],
-                f"{title}{f', B-scan {index + 1}' * (len(scans) > 1)}. Red bars: flagged. Yellow bars: unclear.",
+                f"{title}{f', B-scan {index + 1}' * (len(scans) > 1)}. Red: flagged. Yellow: unclear.",
                 [each for each in result.windows if each.slice == index + 1],
                 unclear[index],
             )

@@ -103,7 +103,7 @@ def _whole_blocks(scan: Array) -> Array:
 
 
 def evidence(weights: Weights, scan: Array) -> Array:
-    """The chance of each row of a levelled scan, (columns / STRIDE, boundaries, rows), seen from both sides."""
+    """The chance of each row, (columns / STRIDE, boundaries, rows), from a levelled scan and its mirror."""
     padded = _whole_blocks(scan)
     one, other = map_threads(lambda each: _edges(weights, each), [padded, padded[::-1]])
     logits = (one + other[:, ::-1])[:, : -(-len(scan) // STRIDE)] / 2

@@ -37,7 +37,7 @@ def oct_phantom(
     oedema: float = 0.0,
     seed: int = options.SEED,
 ) -> OctPhantom:
-    """Draw a retina with eight boundaries; each seed is another eye. `druse` and `oedema` are lifts in rows."""
+    """Draw a retina with eight boundaries, another for each seed. `druse` and `oedema` are rows of lift."""
     check_range("columns", columns, 128, 4096)
     check_range("rows", rows, 160, 2048)
     check_range("slices", slices, 1, 256)

@@ -18,8 +18,8 @@ from mvatools.detection.oct.network import STRIDE
 from mvatools.detection.oct.shape import resampled
 from mvatools.detection.oct.tracing import Tracing, layer_labels, layer_names
 
-_NEAR_ROWS = 4
-_LEAST_SUPPORT = 0.4
+_NEAR_ROWS, _EDGE_ROWS = 4, 3
+_LEAST_SUPPORT = 0.5
 _WARNING_SHARE, _FAILING_SHARE = 0.2, 0.5
 
 
@@ -83,13 +83,17 @@ def segment_scan(scan: Array, model: OctModel, *, search: bool = True) -> Sectio
     fit = infer(likelihood, shape, search=search)
     near = np.abs(np.arange(scan.shape[1], dtype=np.float32) - fit.rows[..., None].astype(np.float32))
     support = np.sum(likelihood, axis=2, where=near <= _NEAR_ROWS).mean(axis=1)
-    names = [each.kind.name if each.kind.least_lift else "" for each in fit.windows]
-    kinds = np.repeat(np.array(names, object), [each.stop - each.start for each in fit.windows])
+    out_of_view = (fit.rows[:, 0] < _EDGE_ROWS) | (fit.rows[:, -1] > scan.shape[1] - 1 - _EDGE_ROWS)
+    unclear = (support < _LEAST_SUPPORT) | out_of_view
+    kinds = np.full(len(likelihood), "", object)
+    for window in fit.windows:
+        if window.kind.least_lift and not unclear[window.start : window.stop].mean() > 2 / 3:
+            kinds[window.start : window.stop] = window.kind.name
     at = (columns - first) / STRIDE
     return Section(
         np.maximum.accumulate(resampled(fit.rows, at), axis=1),  # against rounding alone
         np.sqrt(resampled(fit.variance, at)),
-        resampled(support, at) < _LEAST_SUPPORT,
+        unclear[columns // STRIDE],
         kinds[columns // STRIDE],
     )
 
@@ -154,7 +158,7 @@ def _check(result: OctResult) -> None:
         others = int((shares > _FAILING_SHARE).sum()) - 1
         raise ResultError(
             f"The model finds no clear layers in {where}{f', and {others} more fail too' * (others > 0)}. "
-            "Check that this is a retinal B-scan, and train on scans of its device, pixel size and disease.",
+            "Check that it shows the whole retina, bright on dark, and train on scans of its kind.",
             result,
         )
     if shares[worst] > _WARNING_SHARE:

@@ -13,6 +13,8 @@ _NODES = 128
 _SHIFTS = (-0.04, 0.0, 0.04)  # of the width: the fovea is not always in the middle
 _POSE_SD = (300.0, 100.0, 50.0, 10.0, 10.0)  # rows of shift, tilt, bend and two finer waves
 _LEAST_SD = 1.0
+_UNSEEN = 1.5  # a new eye lies further from the modes than those that made them
+_SWOLLEN = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +57,16 @@ def _flattened(rows: Array, depths: Array) -> Array:
     return filled(rows - legendre.legval(x, floor)[:, None], depths)
 
 
+def _unswollen(tracings: Sequence[Array], depths: Array) -> list[Array]:
+    """Those whose thickest part is near the thinner ones'. Swelling is for the diseases' modes to explain."""
+    peaks = np.array([np.percentile(np.ptp(filled(rows, depths), axis=1), 95) for rows in tracings])
+    return [rows for rows, peak in zip(tracings, peaks) if peak <= _SWOLLEN * np.percentile(peaks, 25)]
+
+
 def learn_shape(tracings: Sequence[Array], depths: Array, modes: int) -> Shape:
     """Each tracing also counts mirrored, as the other eye, and shifted a little."""
     samples, known = [], []
-    for rows in tracings:
+    for rows in _unswollen(tracings, depths):
         flat = _flattened(rows, depths)
         for shift in _SHIFTS:
             at = (np.linspace(0, 1, _NODES) + shift) * (len(rows) - 1)
@@ -72,5 +80,6 @@ def learn_shape(tracings: Sequence[Array], depths: Array, modes: int) -> Shape:
     left = (centred - centred @ axes.T @ axes).reshape(-1, *mean.shape) ** 2
     noise = (left * known).sum(axis=(0, 1)) / np.maximum(np.sum(known, axis=(0, 1)), 1)
     spreads = np.sqrt(np.maximum(variances - noise.mean(), 0))
-    parts = mean, (axes.T * spreads).reshape(*mean.shape, -1), np.maximum(np.sqrt(noise), _LEAST_SD)
+    sd = _UNSEEN * np.maximum(np.sqrt(noise), _LEAST_SD)
+    parts = mean, (axes.T * spreads).reshape(*mean.shape, -1), sd
     return Shape(*(each.astype(np.float32) for each in parts))

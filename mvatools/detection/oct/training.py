@@ -120,13 +120,14 @@ def _placed(image: Image, rows: Array) -> tuple[Frame, Array]:
     fitting = []
     for frame in possible_frames(image):
         count, columns, depth = frame.scans.shape
-        inside = -1 <= np.nanmin(rows) and np.nanmax(rows) <= depth
+        inside = np.nanmin(rows) >= -1 and np.nanmax(rows) <= depth
         if inside and len(rows) <= count and rows.shape[1] <= columns and frame.upside_down == (-1 in signs):
             room = [(0, count - len(rows)), (0, columns - rows.shape[1]), (0, 0)]
             fitting.append((frame, frame.turned_rows(np.pad(rows, room, constant_values=np.nan))))
     if not fitting:
+        scans = f" in {len(rows)} B-scans" * (len(rows) > 1)
         raise InputError(
-            f"its tracing has {rows.shape[1]} columns{f' in {len(rows)} B-scans' * (len(rows) > 1)} and rows from "
+            f"its tracing has {rows.shape[1]} columns{scans} and rows from "
             f"{np.nanmin(rows) + 1:g} to {np.nanmax(rows) + 1:g}, which do not fit a scan of "
             f"{describe_shape(image.grid.shape)}. Check the pair, and give rows in pixels."
         )
