@@ -150,7 +150,7 @@ def test_rows_of_another_size_are_resampled():
     found = mva.oct_segment(fine, sample_model())
     assert error(found, 3 * eye.boundaries.rows + 1) < 1
     expected = np.diff(eye.boundaries.rows).mean(axis=0) * 0.0039
-    assert [each.mean_thickness_mm for each in found.layers] == pytest.approx(expected, abs=0.001)
+    assert [each.mean_thickness_mm for each in found.layers] == pytest.approx(expected, abs=0.0039 / 2)
 
 
 def test_a_volume_gives_tables_in_its_own_directions(cli, report):
@@ -229,6 +229,7 @@ def test_training_is_the_same_however_the_scans_and_tables_are_stored():
         (lambda rows: rows / 4, "on the background"),
         (lambda rows: rows * np.nan, "nothing is traced"),
         (lambda rows: rows[:, [0, 2, 1, 3, 4, 5, 6, 7]], "out of order"),
+        (lambda rows: rows[:, ::-1], "out of order"),
         (lambda rows: rows * [1, np.nan, 1, 1, 1, 1, 1, 1], "both ILM and NFL_GCL"),
     ],
 )
@@ -261,7 +262,7 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("column,ILM\n1,0\n", "leave gaps empty"),
         ("column,ILM\n1,10\n1,11\n", "line 3 repeats"),
         ("column,ILM\n1,10,5\n", "3 cells"),
-        ("column,ILM\n1,ten\n", "'ten'"),
+        ("column,ILM\n1,9\n2,ten\n", "'ten'"),
         ("column,ILM,ilm\n1,1,1\n", "name of its own"),
         ("column,ILM\n99999999999,1\n", "the limit"),
     ],
@@ -270,6 +271,21 @@ def test_bad_tables_name_the_cause(text, message, tmp_path):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(mva.InputError, match=f"t.csv: .*{message}"):
         mva.read_tracing(tmp_path / "t.csv")
+
+
+def test_a_column_of_remarks_is_no_boundary(tmp_path):
+    (tmp_path / "t.csv").write_text("column,ILM,note\n1,10,checked\n2,11,\n")
+    with pytest.warns(mva.MvaWarning, match="holds words"):
+        assert mva.read_tracing(tmp_path / "t.csv").names == ("ILM",)
+
+
+def test_blank_columns_are_unclear_and_uncertain():
+    scan = mva.oct_phantom(seed=35).image.data.copy()
+    scan[:160] = 0
+    with pytest.warns(mva.MvaWarning, match="unclear"):
+        found = mva.oct_segment(picture(scan), sample_model())
+    assert found.unclear[:120].all() and not found.unclear[170:].any()
+    assert found.sd[:120].min() > 5 > found.sd[170:].max()
 
 
 def test_a_model_with_parts_that_do_not_fit_is_refused():

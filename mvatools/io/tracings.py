@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
+from mvatools.core.messages import warn
 from mvatools.detection.oct.tracing import Tracing, check_names
 from mvatools.io import tables
 from mvatools.io.loaded import PathLike, reading
@@ -28,15 +29,14 @@ def read_tracing(path: PathLike) -> Tracing:
         first, delimiter, header = _header(text)
         keys = [cell.lower() for cell in header]
         places = [keys.index(key) for key in _PLACES if key in keys]
+        lines = list(_lines(text, first, delimiter, header))
         boundaries = [index for index, key in enumerate(keys) if key and index not in places]
+        for index in [each for each in boundaries if _is_remarks([cells[each] for _, cells in lines])]:
+            warn(f"{path}: column {index + 1} of the table holds words, so it is not taken as a boundary.")
+            boundaries.remove(index)
         check_names(names := [header[index] for index in boundaries])
         traced: dict[tuple[int, ...], list[float]] = {}
-        for number, cells in enumerate(csv.reader(text[first + 1 :], delimiter=delimiter), first + 2):
-            if not "".join(cells).strip() or cells[0].startswith("#") or cells == header:
-                continue
-            if len(cells) < len(header) - header.count("") or "".join(cells[len(header) :]).strip():
-                raise InputError(f"line {number} has {len(cells)} cells, and the header has {len(header)}.")
-            cells += [""] * len(header)
+        for number, cells in lines:
             place = [_number(cells[index], number) for index in places]
             if not all(each.is_integer() and each >= 1 for each in place):
                 raise InputError(
@@ -66,9 +66,24 @@ def _header(text: list[str]) -> tuple[int, str, list[str]]:
     raise InputError("it has no header; start with 'column' and the boundaries' names, as in column,ILM,BM.")
 
 
+def _lines(text: list[str], first: int, delimiter: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line of data."""
+    for number, read in enumerate(csv.reader(text[first + 1 :], delimiter=delimiter), first + 2):
+        cells = [cell.strip() for cell in read]
+        if not any(cells) or cells[0].startswith("#") or cells == header:
+            continue
+        if any(header[len(cells) :]) or any(cells[len(header) :]):
+            raise InputError(f"line {number} has {len(cells)} cells, and the header has {len(header)}.")
+        yield number, cells
+
+
+def _is_remarks(cells: list[str]) -> bool:
+    written = [cell for cell in cells if cell.lower() not in _UNTRACED]
+    return bool(written) and all(cell[0].isalpha() for cell in written)
+
+
 def _number(cell: str, line: int) -> float:
-    """No scan is thousands of rows deep to a thousandth, so a comma is a decimal comma."""
-    cell = cell.strip()
+    """A comma in a cell is a decimal comma."""
     if cell.lower() in _UNTRACED:
         return math.nan
     if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?", cell):

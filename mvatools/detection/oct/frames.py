@@ -58,7 +58,8 @@ class Frame:
 
     def turned(self, values: Array) -> Array:
         """Values for (B-scans, columns, ...), from the file's directions to the frame's, or back."""
-        return np.flip(values, [axis for axis in (0, 1) if self.layout.order[axis] in self.layout.flipped])
+        flipped = tuple(axis for axis in (0, 1) if self.layout.order[axis] in self.layout.flipped)
+        return np.flip(values, flipped)
 
     def turned_rows(self, rows: Array) -> Array:
         return self.turned(self.scans.shape[2] - 1 - rows if self.upside_down else rows)

@@ -10,6 +10,7 @@ from mvatools.core.errors import InputError, ResultError
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.messages import track, warn
+from mvatools.core.threads import map_threads, thread_count
 from mvatools.detection.oct.appearance import clarity, evidence
 from mvatools.detection.oct.frames import Frame, possible_frames
 from mvatools.detection.oct.inference import infer
@@ -85,6 +86,8 @@ def segment_scan(scan: Array, model: OctModel, *, search: bool = True) -> Sectio
     support = np.sum(likelihood, axis=2, where=near <= _NEAR_ROWS).mean(axis=1)
     out_of_view = (fit.rows[:, 0] < _EDGE_ROWS) | (fit.rows[:, -1] > scan.shape[1] - 1 - _EDGE_ROWS)
     unclear = (support < _LEAST_SUPPORT) | out_of_view
+    variance = fit.variance.copy()  # where the image gives no support, the prior's confidence is not earned
+    variance[unclear] += (likelihood[unclear] * near[unclear] ** 2).sum(axis=2)
     kinds = np.full(len(likelihood), "", object)
     for window in fit.windows:
         if window.kind.least_lift and not unclear[window.start : window.stop].mean() > 2 / 3:
@@ -92,7 +95,7 @@ def segment_scan(scan: Array, model: OctModel, *, search: bool = True) -> Sectio
     at = (columns - first) / STRIDE
     return Section(
         np.maximum.accumulate(resampled(fit.rows, at), axis=1),  # against rounding alone
-        np.sqrt(resampled(fit.variance, at)),
+        np.sqrt(resampled(variance, at)),
         unclear[columns // STRIDE],
         kinds[columns // STRIDE],
     )
@@ -120,8 +123,12 @@ def oct_segment(image: Image, model: OctModel, *, search: bool = True) -> OctRes
     """Find ordered boundaries in each B-scan. Without `search`, one prior spans the whole width."""
     frame = _upright(image, model)
     zoom, count = frame.zoom(model.row_mm), len(frame.scans)
-    numbers = track(range(count), "B-scans") if count > 1 else [0]
-    sections = [segment_scan(frame.scan(index, zoom), model, search=search) for index in numbers]
+    batches = np.array_split(range(count), -(-count // -(-thread_count() // 2)))  # a B-scan uses two threads
+    sections: list[Section] = []
+    for batch in track(batches, "B-scans") if count > 1 else batches:
+        sections += map_threads(
+            lambda index: segment_scan(frame.scan(index, zoom), model, search=search), batch.tolist()
+        )
     rows, sd, unclear, kinds = (
         np.stack([getattr(each, name) for each in sections]) for name in ("rows", "sd", "unclear", "kinds")
     )

@@ -22,7 +22,8 @@ from mvatools.detection.oct.tracing import Tracing, filled, usual_depths
 
 _STEPS_A_SCAN, _USUAL_STEPS = 40, (1500, 6000)
 _LEAST_BRIGHTNESS = 0.15  # along the boundaries of a levelled scan
-_WORST_ERROR = 6.0  # rows
+_WORST_ERROR, _BEYOND = 6.0, 15  # rows
+_DISORDER = "its boundaries are out of order; list them from the vitreous down."
 
 
 @one_blas_thread()
@@ -116,7 +117,7 @@ def _placed(image: Image, rows: Array) -> tuple[Frame, Array]:
         np.sign(gap) for each in gaps if (known := each[np.isfinite(each)]).size and (gap := np.median(known))
     }
     if len(signs) > 1:
-        raise InputError("its boundaries are out of order; list them from the vitreous down.")
+        raise InputError(_DISORDER)
     fitting = []
     for frame in possible_frames(image):
         count, columns, depth = frame.scans.shape
@@ -131,19 +132,23 @@ def _placed(image: Image, rows: Array) -> tuple[Frame, Array]:
             f"{np.nanmin(rows) + 1:g} to {np.nanmax(rows) + 1:g}, which do not fit a scan of "
             f"{describe_shape(image.grid.shape)}. Check the pair, and give rows in pixels."
         )
-    best = max(fitting, key=lambda each: _brightness(*each))
-    if _brightness(*best) < _LEAST_BRIGHTNESS:
+    frame, rows = max(fitting, key=lambda each: _brightness(*each))
+    if _brightness(frame, rows) < _LEAST_BRIGHTNESS:
         raise InputError("its tracing lies on the background. Check the pair, and count rows from the top.")
-    return best
+    # Rising rows mean a scan stored upside down, unless the brighter choroid is then on top.
+    if frame.upside_down and (
+        _brightness(frame, rows[..., :1] - _BEYOND) > _brightness(frame, rows[..., -1:] + _BEYOND)
+    ):
+        raise InputError(_DISORDER)
+    return frame, rows
 
 
 def _brightness(frame: Frame, rows: Array) -> float:
     """The mean along the boundaries, in the most fully traced B-scan."""
     index = int(np.isfinite(rows).sum(axis=(1, 2)).argmax())
     scan, known = frame.scan(index), np.isfinite(rows[index])
-    return float(
-        scan[known.nonzero()[0], rows[index][known].round().astype(int).clip(0, scan.shape[1] - 1)].mean()
-    )
+    along = scan[known.nonzero()[0], rows[index][known].round().astype(int).clip(0, scan.shape[1] - 1)]
+    return float(along.mean()) if along.size else np.nan
 
 
 def _checked(model: OctModel, examples: Sequence[Example], sources: Sequence[str]) -> OctModel:
