@@ -65,6 +65,7 @@ def _leaving_one_out(bench: Bench, own: str, other: str) -> None:
     known = scans(bench, own)
     models = {out: trained([each for each in known if each.patient != out]) for out in PATIENTS}
     header("Scans, model", *COLUMNS)
+    warnings.filterwarnings("ignore", "The layers are unclear")
     for name, tested in ((own, known), (other, scans(bench, other))):
         measure(f"{name}, {own}", [(each, models[each.patient]) for each in tested])
 

@@ -15,7 +15,7 @@ _CROPS_A_STEP = 2
 _RATE, _BIAS_RATE, _MOMENTUM, _DECAY = 0.014, 0.003, 0.9, 0.03
 _TARGET_SD = 0.8  # rows
 _LAYER_WEIGHT = 0.1
-_BLANK_RUN = 9  # columns
+BEYOND_ROWS = np.arange(4, 52, 4)
 
 
 def levelled(scan: Array) -> Array:
@@ -110,10 +110,19 @@ def evidence(weights: Weights, scan: Array) -> Array:
     return np.ascontiguousarray(softmax(logits, 2).swapaxes(0, 1))
 
 
-def clarity(weights: Weights, scan: Array) -> float:
-    """How surely the network places boundaries, and in their order, in two strips of a levelled scan."""
+def depth_profile(scan: Array, rows: Array) -> Array:
+    """A levelled scan's mean brightness above, on, between and below its boundaries."""
+    between = rows[:, :-1] + np.diff(rows) / 2
+    at = np.hstack([rows[:, :1] - BEYOND_ROWS, rows, between, rows[:, -1:] + BEYOND_ROWS])
+    return np.take_along_axis(scan, at.round().astype(int).clip(0, scan.shape[1] - 1), axis=1).mean(axis=0)
+
+
+def likeness(weights: Weights, profile: Array, scan: Array) -> float:
+    """How surely the network finds boundaries in two strips of a scan, and with the usual depth profile."""
     middles = (len(scan) // 3, 2 * len(scan) // 3)
     strips = [_whole_blocks(scan[max(middle - BLOCK[0], 0) :][: 2 * BLOCK[0]]) for middle in middles]
     chances = softmax(np.concatenate(map_threads(lambda each: _edges(weights, each), strips), axis=1), 2)
-    ordered = np.diff(chances.argmax(axis=2), axis=0) >= 0
-    return float(chances.max(axis=2).mean() * (1 + ordered.sum()) / (1 + ordered.size))
+    found = depth_profile(np.concatenate(strips)[STRIDE // 2 :: STRIDE], np.sort(chances.argmax(axis=2).T))
+    found, usual = found - found.mean(), profile - profile.mean()
+    correlation = found @ usual / (np.linalg.norm(found) * np.linalg.norm(usual) + 1e-9)
+    return float(chances.max(axis=2).mean() / (1.02 - correlation))

@@ -11,7 +11,7 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.messages import track, warn
 from mvatools.core.threads import map_threads, thread_count
-from mvatools.detection.oct.appearance import clarity, evidence
+from mvatools.detection.oct.appearance import evidence, likeness
 from mvatools.detection.oct.frames import Frame, possible_frames
 from mvatools.detection.oct.inference import infer
 from mvatools.detection.oct.model import OctModel
@@ -102,12 +102,13 @@ def segment_scan(scan: Array, model: OctModel, *, search: bool = True) -> Sectio
 
 
 def _upright(image: Image, model: OctModel) -> Frame:
-    """The frame in which the model sees the boundaries most clearly."""
+    """The frame in which the scan is most like the model's."""
 
     def score(frame: Frame) -> float:
         count = len(frame.scans)
         tried = {count // 4, count // 2, 3 * count // 4}
-        return max(clarity(model.weights, frame.scan(index, frame.zoom(model.row_mm))) for index in tried)
+        zoom = frame.zoom(model.row_mm)
+        return max(likeness(model.weights, model.profile, frame.scan(index, zoom)) for index in tried)
 
     frames = [each for each in possible_frames(image) if each.is_usable(each.zoom(model.row_mm))]
     if not frames:

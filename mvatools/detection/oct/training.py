@@ -12,7 +12,7 @@ from mvatools.core.errors import InputError, ResultError, check_range
 from mvatools.core.grid import Array, describe_shape
 from mvatools.core.image import Image
 from mvatools.core.messages import track, warn
-from mvatools.detection.oct.appearance import learn_appearance
+from mvatools.detection.oct.appearance import depth_profile, learn_appearance
 from mvatools.detection.oct.crops import Example
 from mvatools.detection.oct.frames import Frame, possible_frames
 from mvatools.detection.oct.model import MAX_MODES, OctModel
@@ -77,9 +77,9 @@ def oct_train(
     steps = steps or int(np.clip(_STEPS_A_SCAN * len(scans), *_USUAL_STEPS))
     learned = [Example(scan, rows, filled(rows, depths)) for scan, rows in zip(scans, tracings)]
     weights = learn_appearance(learned, steps, seed)
-    return _checked(
-        OctModel(names, row_mm, steps, weights, learn_shape(tracings, depths, modes)), learned, sources
-    )
+    profile = np.mean([depth_profile(each.scan, each.filled) for each in learned], axis=0)
+    model = OctModel(names, row_mm, steps, weights, learn_shape(tracings, depths, modes), profile)
+    return _checked(model, learned, sources)
 
 
 @contextmanager
