@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from importlib import import_module
-from statistics import fmean
+from statistics import fmean, median
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -119,7 +119,7 @@ def segment(
         windows.content = Table([each.name for each in fields(Finding)], list(map(asdict, result.windows)))
     run.record(result, "layers", "windows")
     run.results |= {
-        "mean_sd_pixels": result.sd.mean(),
+        "median_sd_pixels": median(result.sd.flat),
         "unclear_share": result.unclear.mean(),
         "row_mm": row_mm,
     }
