@@ -15,6 +15,7 @@ import filters
 import imaging
 import mammograms
 import registration
+import retina
 import tissues
 from harness import Bench
 
@@ -51,6 +52,9 @@ SECTIONS = {
         biophysics.biophysics_scaling,
         mammograms.masses,
         mammograms.mass_parts,
+        retina.oct_healthy,
+        retina.oct_oedema,
+        retina.oct_mixed,
         cohorts.cohort,
         core.pipeline,
         core.scaling,

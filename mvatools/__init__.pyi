@@ -28,6 +28,11 @@ from .detection.masses.phantom import mammogram_phantom as mammogram_phantom
 from .detection.masses.training import masses_cross_validate as masses_cross_validate
 from .detection.masses.training import masses_train as masses_train
 from .detection.masses.truth import MarkedFilm as MarkedFilm
+from .detection.oct.model import OctModel as OctModel
+from .detection.oct.phantom import oct_phantom as oct_phantom
+from .detection.oct.segmentation import oct_segment as oct_segment
+from .detection.oct.tracing import Tracing as Tracing
+from .detection.oct.training import oct_train as oct_train
 from .filters.arithmetic import calc as calc
 from .filters.denoising import denoise as denoise
 from .filters.edge_maps import edges as edges
@@ -69,6 +74,7 @@ from .io.files import read_transform as read_transform
 from .io.mass_tables import read_marked_films as read_marked_films
 from .io.models import read_classifier as read_classifier
 from .io.models import read_model as read_model
+from .io.tracings import read_tracing as read_tracing
 from .io.writing import convert as convert
 from .io.writing import write as write
 from .kernels.jit import warmup as warmup

@@ -11,6 +11,7 @@ import pytest
 from helpers import pose
 from hypothesis import HealthCheck, settings
 from mass_examples import mass_examples
+from oct_examples import oct_examples
 
 import mvatools as mva
 from mvatools.cli import app
@@ -99,6 +100,7 @@ def example_inputs(head):
             for scan in (1, 2)
         },
         **mass_examples(),
+        **oct_examples(),
         "fixed.csv": mva.Points(marks),
         "moving.csv": mva.Points(turn.map(marks) + rng.normal(0, 0.5, marks.shape)),
         "scalp.csv": mva.Points(scalp),

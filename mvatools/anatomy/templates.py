@@ -327,7 +327,7 @@ def _judge(result: TemplateResult) -> None:
     usual, worst = float(np.median(result.correlations)), int(np.argmin(result.correlations))
     if result.correlations[worst] < _LEAST_CORRELATION:
         raise ResultError(
-            f"Image {worst + 1} does not look like the others (correlation {result.correlations[worst]:.2f}). "
+            f"Image {worst + 1} is unlike the others (correlation {result.correlations[worst]:.2f}). "
             "All images must show the same anatomy, in one contrast.",
             result,
         )
