@@ -42,6 +42,8 @@ Spread = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 MOST_SUBJECTS, MOST_ROUNDS = 100_000, 50
 _LEAST_CORRELATION, _STRAY = 0.15, 2.5
 _MEAN_BLUR, _DETAIL_VOXELS = 0.7, 4.0  # sigmas, in voxels
+# A mean of fewer scans shows each as a ghost, which it would then match. They start from the first alone.
+_CROWD = 8
 _FINE_ROUNDS = 2  # the earlier ones leave out the last level
 
 
@@ -221,6 +223,9 @@ class _Study:
                 state |= self._recentred(state, mean, weights, shifts, step.iterations)
             elif self.hypertemplate and "refined" in state:
                 state |= self._deformed_hypertemplate(state, None)
+            elif self.count < _CROWD and "refined" in state:
+                first = self.store[step.record(0)]["values"]
+                state["values"] = np.where(np.isfinite(first), first, mean)
             else:
                 state["values"] = mean
         return state | {"warnings": np.array(sorted(heard), str)}
