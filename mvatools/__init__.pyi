@@ -1,3 +1,12 @@
+from .anatomy.means import mean as mean
+from .anatomy.shapes.fitting import shape_fit as shape_fit
+from .anatomy.shapes.model import ShapeModel as ShapeModel
+from .anatomy.shapes.model import shape_sample as shape_sample
+from .anatomy.shapes.training import shape_train as shape_train
+from .anatomy.tensor_fitting import tensor_fit as tensor_fit
+from .anatomy.tensor_maps import tensor_maps as tensor_maps
+from .anatomy.tensor_maps import tensor_resample as tensor_resample
+from .anatomy.tensor_maps import tensor_smooth as tensor_smooth
 from .biophysics.activation import eikonal as eikonal
 from .biophysics.elasticity import elastic as elastic
 from .biophysics.growth import tumour as tumour
@@ -57,8 +66,10 @@ from .io.files import read_mesh as read_mesh
 from .io.files import read_points as read_points
 from .io.files import read_tensors as read_tensors
 from .io.files import read_transform as read_transform
+from .io.gradients import read_gradients as read_gradients
 from .io.models import read_classifier as read_classifier
 from .io.models import read_model as read_model
+from .io.shape_tables import read_shape_table as read_shape_table
 from .io.writing import convert as convert
 from .io.writing import write as write
 from .kernels.jit import warmup as warmup
@@ -88,6 +99,7 @@ from .transforms.chain import invert as invert
 from .transforms.determinant import jacobian as jacobian
 from .transforms.linear import Linear as Linear
 from .transforms.resample import apply as apply
+from .transforms.tensor_fields import apply_to_tensors as apply_to_tensors
 from .transforms.warp import Warp as Warp
 
 __version__: str

@@ -30,6 +30,9 @@ _FAMILIES = (
     "transforms",
     "biophysics",
     "mechanics",
+    "means",
+    "shapes",
+    "tensors",
     "measures",
     "statistics",
     "files",
@@ -41,6 +44,8 @@ _GROUPS = {
     "edit": "Crop, pad, split or join images, or correct a header.",
     "morph": "Reshape or measure masks and label maps.",
     "phantom": "Make a test object with a known truth.",
+    "shape": "Learn how a shape varies, draw new ones, or find one in a scan.",
+    "tensor": "Fit, map, smooth, resample or convert diffusion tensors.",
     "transform": "Convert, invert or join transforms.",
     "simulate": "Simulate a scan of a tissue map.",
 }

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mvatools.core.errors import InputError
-from mvatools.core.options import Frame, TensorOrder
+from mvatools.core.options import Frame, TensorMetric, TensorOrder
 from mvatools.io import paths
 
 if TYPE_CHECKING:
+    from mvatools.core.grid import Grid
     from mvatools.core.image import Image
     from mvatools.core.points import Points
     from mvatools.core.tensors import Tensors
@@ -79,6 +80,11 @@ class Source:
     def image(self) -> "Image":
         assert self.loaded
         return self.loaded.image()
+
+    @property
+    def grid(self) -> "Grid":
+        assert self.loaded
+        return self.loaded.grid()
 
     @property
     def transform(self) -> "Transform":
@@ -174,6 +180,9 @@ FrameOption = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
+TensorMetricOption = Annotated[
+    TensorMetric, typer.Option(case_sensitive=False, help="The geometry in which tensors are averaged.")
+]
 TensorOrderOption = Annotated[
     TensorOrder | None,
     typer.Option(

@@ -5,9 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import mvatools
-from mvatools.cli.arguments import FrameOption, Reads, Source, Target, Writes, image_of
+from mvatools.cli.arguments import (
+    FrameOption,
+    Reads,
+    Source,
+    Target,
+    TensorMetricOption,
+    TensorOrderOption,
+    Writes,
+    image_of,
+)
 from mvatools.cli.registry import command
 from mvatools.cli.run import Run
+from mvatools.cli.tensors import tensor_pictures
 from mvatools.core import options
 from mvatools.core.errors import InputError
 from mvatools.io import paths
@@ -37,7 +47,7 @@ Stored = Annotated[
 
 
 def _grid(source: Source | None) -> Any:
-    return source and source.image.grid
+    return source and source.grid
 
 
 def _transform(
@@ -71,7 +81,7 @@ def apply(
     run: Run,
     image: Annotated[
         Source,
-        Reads("An image, series or label map in the moving space, or points or a mesh in the fixed space."),
+        Reads("An image, labels or tensors in the moving space, or points or a mesh in the fixed space."),
     ],
     output: Annotated[
         Target,
@@ -100,11 +110,16 @@ def apply(
     ] = None,
     source_format: From = None,
     frame: FrameOption = None,
+    tensor_order: TensorOrderOption = None,
+    metric: TensorMetricOption = options.TENSOR_METRIC,
 ) -> None:
     """Resample an image, once, through a chain of transforms, or send points through it.
 
     Points travel from the fixed space to the moving one, the opposite way to an image.
+    Tensors turn with the anatomy.
     """
+    from mvatools.core.tensors import looks_like_tensors
+
     assert image.loaded
     is_points = image.loaded.format in ("points", "mesh")
     if source_format == "flirt" and (is_points or like is None or len(transform or ()) != 1):
@@ -113,12 +128,36 @@ def apply(
             "Otherwise use 'mva transform convert' first."
         )
     chain = [_transform(each, source_format, like, None if is_points else image) for each in transform or ()]
+    if tensor_order or image.loaded.is_tensors:
+        if interp in ("cubic", "labels") or fill:
+            raise InputError("Tensors take --interp linear or nearest, and no --fill.")
+        turned = run.checked(
+            mvatools.apply_to_tensors,
+            image.tensors(tensor_order),
+            chain,
+            like=_grid(like),
+            metric=metric,
+            nearest=interp == "nearest",
+        )
+        output.content = turned.tensors
+        run.results = {
+            "interpolation": "nearest" if interp == "nearest" else metric,
+            "overlap": turned.overlap,
+        }
+        run.summary = f"tensors reoriented, {turned.overlap:.0%} of the grid covered"
+        run.picture(lambda _: tensor_pictures().directions(turned.tensors, "Reoriented"))
+        return
+    if metric != options.TENSOR_METRIC or (not is_points and looks_like_tensors(image.image)):
+        raise InputError(
+            "Tensors must turn with the anatomy, and this file does not say that it holds them, or how. "
+            "Give --tensor-order fsl, mrtrix or dipy; if they are none, part them with 'mva edit split'."
+        )
     if is_points:
         output.content = moved = mvatools.apply_to_points(image.points, chain)
         run.results, run.summary = {"points": len(moved.ras)}, f"{len(moved.ras)} points"
         run.picture(lambda draw: draw.clouds(image.points.ras, moved.ras))
         return
-    result = run.checked(mvatools.apply, image.image, chain, like=image_of(like), interp=interp, fill=fill)
+    result = run.checked(mvatools.apply, image.image, chain, like=_grid(like), interp=interp, fill=fill)
     output.content = result.image
     run.parameters |= {"interp": result.interpolation, "fill": result.fill}
     run.record(result, "interpolation", "overlap")

@@ -1,6 +1,6 @@
 """Fields of symmetric 3x3 tensors, and the orders and frames in which other tools store them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,10 +43,14 @@ def stored_frame(grid: Grid, order: TensorOrder) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
-    """A tensor in each voxel; shape (X, Y, Z, 6): xx, xy, yy, xz, yz, zz along the RAS axes."""
+    """A tensor in each voxel; shape (X, Y, Z, 6): xx, xy, yy, xz, yz, zz along the RAS axes.
+
+    A voxel of zeros has no tensor. `order` names the tool in whose order and frame they are written.
+    """
 
     components: Array = field(repr=False)
     grid: Grid
+    order: TensorOrder = "ants"
 
     def __post_init__(self) -> None:
         if self.components.shape != (*self.grid.shape3, 6):
@@ -66,4 +70,39 @@ class Tensors:
             )
         frame = stored_frame(image.grid, order)
         stored = image.data[..., components_of(_ENTRIES[order])].astype(np.float32)
-        return cls(transformed(stored, frame), image.grid)
+        return cls(transformed(stored, frame), image.grid, order)
+
+    @classmethod
+    def empty(cls, grid: Grid) -> "Tensors":
+        return cls(np.broadcast_to(np.float32(0), (*grid.shape3, 6)), grid)
+
+    def volumes(self) -> Image:
+        """The six volumes that `of` takes."""
+        turned = transformed(self.components, stored_frame(self.grid, self.order).T)
+        entries = np.argsort(components_of(_ENTRIES[self.order]))
+        return Image(turned[..., entries].astype(np.float32, order="F"), self.grid)
+
+    def present(self) -> tuple[Array, Array]:
+        """Which voxels hold a tensor, packed in stored order, and those tensors as (N, 6) rows."""
+        volumes = self.components.T
+        given = np.ascontiguousarray(np.isfinite(volumes).all(axis=0) & volumes.any(axis=0))
+        if not given.any():
+            raise InputError("There are no tensors: every voxel is zero or NaN.")
+        return given, np.ascontiguousarray(volumes[:, given].T, np.float32)
+
+    def holding(self, given: Array, rows: Array) -> "Tensors":
+        """The inverse of `present`, on the same grid."""
+        volumes = np.zeros((6, *given.shape), np.float32)
+        volumes[:, given] = rows.T
+        return replace(self, components=volumes.T)
+
+
+def looks_like_tensors(image: Image) -> bool:
+    """Whether an image is six volumes, three positive and three of both signs, as some tool's tensors are."""
+    if image.data.shape[3:] != (6,):
+        return False
+    below, above = (image.data < 0).sum(axis=(0, 1, 2)), (image.data > 0).sum(axis=(0, 1, 2))
+    signed = np.flatnonzero(below >= 0.15 * above).tolist()
+    return bool(below.any()) and any(
+        signed == sorted(each[np.triu_indices(3, 1)]) for each in _ENTRIES.values()
+    )

@@ -37,17 +37,10 @@ def resample(
     check_choice("interp", interp, Interpolation)
     if image.acquisition is not None:
         raise InputError("The image is a sinogram, whose axes are not lengths; resample its reconstruction.")
-    if spacing_mm is not None and like is None:
-        grid = _respaced(image.grid, spacing_mm)
-    elif like is not None and spacing_mm is None:
-        grid = like.grid if isinstance(like, Image) else like
-    else:
-        raise InputError("Give either --spacing MM or --like IMAGE.")
+    grid = new_grid(image.grid, spacing_mm, like)
     check_size((*grid.shape, *image.data.shape[3:]), "The resampled series")
     image, interp = sampler.choose_interpolation(image, interp, "cubic")
-    # The width of a new voxel, along each old axis and in its voxels.
-    widths = np.linalg.norm((image.grid.inverse @ grid.affine)[:3, :3][:, grid.extended], axis=1).round(3)
-    sigmas = _BLUR * np.sqrt(np.maximum(widths**2 - 1, 0)).clip(max=image.grid.shape3) * image.grid.extended
+    widths, sigmas = smoothing_for(image.grid, grid)
     if interp == "nearest":  # halfway between two voxels, storage order must not decide
         nudge = Layout.of(image).grid.affine[:3, :3] @ np.full(3, _NUDGE_VOXELS)
         result = sampler.resample(image, [Linear(scale_and_shift(shift=nudge))], grid, interp)
@@ -58,6 +51,20 @@ def resample(
     if result.overlap == 0:
         raise ResultError("The grid of --like does not overlap the image; register the two first.", result)
     return result
+
+
+def new_grid(old: Grid, spacing_mm: float | Sequence[float] | None, like: Image | Grid | None) -> Grid:
+    if spacing_mm is not None and like is None:
+        return _respaced(old, spacing_mm)
+    if like is not None and spacing_mm is None:
+        return like.grid if isinstance(like, Image) else like
+    raise InputError("Give either --spacing MM or --like IMAGE.")
+
+
+def smoothing_for(old: Grid, new: Grid) -> tuple[Array, Array]:
+    """Along each old axis and in its voxels: the width of a new voxel, and the sigma against aliasing."""
+    widths = np.linalg.norm((old.inverse @ new.affine)[:3, :3][:, new.extended], axis=1).round(3)
+    return widths, _BLUR * np.sqrt(np.maximum(widths**2 - 1, 0)).clip(max=old.shape3) * old.extended
 
 
 def _respaced(grid: Grid, spacing_mm: float | Sequence[float]) -> Grid:

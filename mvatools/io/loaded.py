@@ -65,6 +65,14 @@ class Loaded:
     def is_image(self) -> bool:
         return isinstance(self.content, Image)
 
+    @property
+    def is_tensors(self) -> bool:
+        return isinstance(self.content, Tensors)
+
+    def grid(self) -> Grid:
+        """Of an image, or of tensors."""
+        return self.content.grid if isinstance(self.content, Tensors) else self.image().grid
+
     def image(self) -> Image:
         if not isinstance(self.content, Image):
             raise InputError(f"{self.path} holds {self._kind}, where an image is needed.")
@@ -113,7 +121,7 @@ class Loaded:
             Image: "an image",
             Points: "points",
             Mesh: "a mesh",
-            Tensors: "tensors",
+            Tensors: "tensors (see mva tensor)",
             KSpace: "complex values (see mva kspace)",
         }.get(type(self.content), "a transform")
 

@@ -201,6 +201,17 @@ def write_warp(stream: BinaryIO, warp: Warp, *, compress: bool) -> None:
     _store(stream, header, parts, compress)
 
 
+def write_tensors(stream: BinaryIO, tensors: Tensors, *, compress: bool) -> None:
+    """For ANTs, (X, Y, Z, 1, 6) with the symmetric matrix intent; for the other tools, six volumes."""
+    image = tensors.volumes()
+    if tensors.order != "ants":
+        write_image(stream, image, compress=compress)
+        return
+    header = _header((*tensors.grid.shape3, 1, 6), image.data.dtype, tensors.grid)
+    header["intent_code"], header["intent_p1"] = _TENSOR_INTENT, 3
+    _store(stream, header, [voxels.as_bytes(image.data)], compress)
+
+
 def _header(shape: tuple[int, ...], dtype: np.dtype[Any], grid: Grid) -> Any:
     header = nibabel.Nifti1Header() if max(shape) < 2**15 else nibabel.Nifti2Header()
     header.set_data_dtype(dtype)

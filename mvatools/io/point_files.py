@@ -16,7 +16,7 @@ from mvatools.core.options import Frame
 from mvatools.core.points import Points
 from mvatools.io.tables import as_text, lines
 
-_SIGNS = {"ras": np.array([1.0, 1, 1]), "lps": np.array([-1.0, -1, 1])}
+SIGNS = {"ras": np.array([1.0, 1, 1]), "lps": np.array([-1.0, -1, 1])}
 _COORDINATE = re.compile(r"([xyz])[\s_.-]*\(?(ras|lps)?\)?[\s_]*[(\[]?(mm)?[)\]]?")
 _TIME = re.compile(r"(activation[\s_-]*)?time([\s_-]*[(\[]?(ms|s|days?)[)\]]?)?")
 _NAME_COLUMNS = ("name", "label", "landmark", "id")
@@ -51,7 +51,7 @@ def read(path: Path, frame: Frame | None) -> Points:
     system = re.search(r"CoordinateSystem\s*=\s*(\w+)", notes, re.IGNORECASE)
     stated: Any = {"0": "ras", "1": "lps"}.get(system[1], system[1].lower()) if system else frame
     columns = re.search(r"columns\s*=\s*(.*)", notes)
-    if not columns or stated not in (*_SIGNS, None):
+    if not columns or stated not in (*SIGNS, None):
         raise InputError("it lacks Slicer's columns line, or is in a frame other than RAS and LPS.")
     points = _read_table([columns[1] if columns[0] in line else line for line in text], stated)
     return Points(points.ras, points.names)
@@ -68,8 +68,8 @@ def _read_markups(document: Any) -> Points:
         for point in markup.get("controlPoints", []):
             if point.get("positionStatus", "defined") == "defined":
                 where = f"point {len(found) + 1}"
-                position = [_number(str(each), where, ";") for each in point.get("position") or [""]]
-                found.append(np.array(position) * _SIGNS[markup.get("coordinateSystem", "LPS").lower()])
+                position = [number_in(str(each), where, ";") for each in point.get("position") or [""]]
+                found.append(np.array(position) * SIGNS[markup.get("coordinateSystem", "LPS").lower()])
                 names.append(str(point.get("label") or ""))
     if not found:
         raise InputError("it holds no points.")
@@ -103,13 +103,13 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
             [cell.strip().replace("\n", " ") for cell in cells[: len(header)]]
             + [""] * (len(header) - len(cells))
         )
-        values.append([_number(rows[-1][column], where, delimiter) for column in columns])
+        values.append([number_in(rows[-1][column], where, delimiter) for column in columns])
     if not rows:
         raise InputError("it holds no points.")
     plain = [cell.lower() for cell in header]
     named = next((plain.index(each) for each in _NAME_COLUMNS if each in plain), None)
     names = () if named is None else tuple(row[named] for row in rows)
-    ras = np.array(values) * _SIGNS[stated][: len(columns)]
+    ras = np.array(values) * SIGNS[stated][: len(columns)]
     return Points(
         ras, names if names and all(names) else None, stored=Table(header, rows, columns, stated, delimiter)
     )
@@ -124,7 +124,7 @@ def times_of(points: Points) -> Array:
         raise InputError("it needs one column headed time, beside x_ras, y_ras and z_ras.")
     cells = [row[columns[0]] for row in table.rows]
     return np.array(
-        [_number(cell, f"point {at}", table.delimiter, "time") for at, cell in enumerate(cells, 1)]
+        [number_in(cell, f"point {at}", table.delimiter, "time") for at, cell in enumerate(cells, 1)]
     )
 
 
@@ -154,7 +154,7 @@ def _find_header(text: list[str]) -> tuple[int, str, list[str], dict[int, re.Mat
     )
 
 
-def _number(cell: str, where: str, delimiter: str, what: str = "coordinate") -> float:
+def number_in(cell: str, where: str, delimiter: str, what: str = "coordinate") -> float:
     plain = cell.replace("\N{MINUS SIGN}", "-")
     if delimiter == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain):
         raise InputError(
@@ -177,7 +177,7 @@ def write(stream: BinaryIO, points: Points, suffix: str) -> None:
     if suffix == ".mrk.json":
         listed = [
             {"label": name, "position": place}
-            for name, place in zip(names, (points.ras * _SIGNS["lps"]).tolist())
+            for name, place in zip(names, (points.ras * SIGNS["lps"]).tolist())
         ]
         markup = {
             "type": "Fiducial",
@@ -202,7 +202,7 @@ def write(stream: BinaryIO, points: Points, suffix: str) -> None:
         rows = [[""] * len(header) + [name] * bool(points.names) for name in names]
         table = Table(header + ["name"] * bool(points.names), rows, list(range(len(header))), "ras")
     csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerows(
-        _cells(table, points.ras * _SIGNS[table.frame])
+        _cells(table, points.ras * SIGNS[table.frame])
     )
     stream.write(text.getvalue().encode())
 

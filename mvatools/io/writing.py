@@ -18,6 +18,7 @@ from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
+from mvatools.core.tensors import Tensors
 from mvatools.core.trained import Trained
 from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables
 from mvatools.io.files import load
@@ -33,6 +34,7 @@ _SUFFIXES: dict[type, tuple[str, ...]] = {
     Image: paths.NIFTI + paths.RASTER,
     Stack: paths.NIFTI + paths.TIFF,
     KSpace: (*paths.NIFTI, ".npy"),
+    Tensors: paths.NIFTI,
     Points: paths.POINTS,
     Mesh: paths.MESHES + paths.POINTS,
     Linear: paths.LINEAR,
@@ -71,6 +73,8 @@ def writers(path: str, content: Content | Trained | tables.NumberTable | tables.
         return {path: lambda stream: itk.write_warp(stream, content)}
     if isinstance(content, Warp):
         return {path: lambda stream: nifti.write_warp(stream, content, compress=suffix == ".nii.gz")}
+    if isinstance(content, Tensors):
+        return {path: lambda stream: nifti.write_tensors(stream, content, compress=suffix == ".nii.gz")}
     if isinstance(content, TextMatrix):
         return {path: lambda stream: matrices.write(stream, content)}
     if isinstance(content, Mesh) and suffix not in paths.POINTS:
@@ -104,7 +108,7 @@ def writers(path: str, content: Content | Trained | tables.NumberTable | tables.
 
 def write(
     path: PathLike,
-    content: Image | Stack | KSpace | Points | Linear | Warp | Trained | tables.Table,
+    content: Image | Stack | KSpace | Tensors | Points | Linear | Warp | Trained | tables.Table,
     *,
     format: MatrixFormat = "itk",
     fixed: Image | None = None,

@@ -20,8 +20,8 @@ def _sheet(width: int, height: int) -> tuple[Picture, ImageDraw.ImageDraw]:
     return sheet, ImageDraw.Draw(sheet)
 
 
-def traces(panels: Sequence[tuple[str, Array]]) -> Picture:
-    """For each panel, its (volumes, lines) values against the volume's number."""
+def traces(panels: Sequence[tuple[str, Array]], along: str = "volume", first: int = 0) -> Picture:
+    """For each panel, its (volumes, lines) values against the number of the volume, or what is `along`."""
     sheet, pen = _sheet(_WIDTH, _HEIGHT * len(panels))
     for number, (caption, values) in enumerate(panels):
         left, right, top, bottom = 2 * np.array(
@@ -33,8 +33,8 @@ def traces(panels: Sequence[tuple[str, Array]]) -> Picture:
             ((left, top - 42), caption),
             ((8, top), f"{high:.2f}"),
             ((8, bottom - 30), f"{low:.2f}"),
-            ((left, bottom + 4), "0"),
-            ((right - 170, bottom + 4), f"volume {len(values) - 1}"),
+            ((left, bottom + 4), str(first)),
+            ((right - 170, bottom + 4), f"{along} {first + len(values) - 1}"),
         ):
             pen.text(place, text, "white", font(28))
         for line, colour in zip(values.T, _COLOURS):

@@ -36,6 +36,10 @@ class Positions:
             place[:, :4] = whole
         return place
 
+    def indices_in(self, grid: Grid) -> Array:
+        """These positions as indices (3, *shape) of `grid`."""
+        return positions(self.placement_in(grid), self.offsets, self.shape)
+
     def sample(self, volume: Array, grid: Grid) -> tuple[Array, Array]:
         """The linearly interpolated values of a packed volume, and which positions lie inside it."""
         values, inside = np.empty(self.shape, np.float32), np.empty(self.shape, np.bool_)
