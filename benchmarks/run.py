@@ -14,6 +14,7 @@ import files
 import filters
 import imaging
 import registration
+import shapes
 import tissues
 from harness import Bench
 
@@ -48,6 +49,8 @@ SECTIONS = {
         biophysics.elastic,
         biophysics.eikonal,
         biophysics.biophysics_scaling,
+        shapes.shape_models,
+        shapes.tensors,
         cohorts.cohort,
         core.pipeline,
         core.scaling,

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import pose
 from hypothesis import HealthCheck, settings
+from populations import write_population_examples
 
 import mvatools as mva
 from mvatools.cli import app
@@ -120,6 +121,7 @@ def example_files(scans, example_inputs):
     """Every file that the examples in the help and the manual start from."""
     for name, content in example_inputs.items():
         mva.write(name, content)
+    write_population_examples()
     shutil.copy(Path(__file__).parents[1] / "testdata/pipeline1/pipeline.toml", ".")
     Path("subjects.csv").write_text("id,t1\ns1,t1.nii.gz\n")
     assert app.run("threshold t2.nii.gz -o out/s0/bright.nii -q".split()) == 0

@@ -7,8 +7,10 @@ import pytest
 from helpers import moved, pose, smooth_warp, world_points
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from populations import GRADIENTS, fibres, organ, signals
 
 import mvatools as mva
+from mvatools.core.tensors import transformed
 
 ORDERS = [
     "".join(codes)
@@ -160,7 +162,35 @@ def mesh(head, store):
     return {"mm": np.r_[found.ras.mean(axis=0), found.ras.max(axis=0), found.volume_ml, found.area_mm2 / 100]}
 
 
+def tensors(head, store):
+    source = fibres()
+    dwi, turn = store(signals(source)), store.turn[:3, :3]
+    fitted = mva.tensor_fit(dwi, GRADIENTS[:, 3], GRADIENTS[:, :3] @ turn.T, bvec_frame="mrtrix").tensors
+    smooth = mva.tensor_smooth(fitted, metric="affine-invariant")
+    bent = mva.apply_to_tensors(smooth, store.warp(smooth_warp(source.grid, 1, 3))).tensors
+    found = mva.mean([bent, mva.tensor_resample(fitted, like=bent)]).mean
+    return {"image": store.back(mva.Image(transformed(found.components, turn.T), found.grid))}
+
+
+def mean_warp(head, store):
+    warps = [store.warp(smooth_warp(fibres().grid, 1, 3, seed)) for seed in (1, 2)]
+    return {"mm": 20 * store.vectors(mva.mean(warps).mean)}
+
+
+def shape(dimensions):
+    def case(head, store):
+        *examples, (scan, _) = [[store(each) for each in organ(seed, dimensions)] for seed in range(4)]
+        model = mva.shape_train([tuple(each) for each in examples], points=100).model
+        return {"labels": store.back(mva.shape_fit(scan, model).labels)}
+
+    return case
+
+
 CASES = {
+    "tensors": tensors,
+    "mean of warps": mean_warp,
+    "shape in 2D": shape(2),
+    "shape in 3D": shape(3),
     "chanvese from a point": from_point(mva.chanvese),
     "local chanvese": lambda head, store: {
         "labels": store.back(mva.chanvese([store(head.t2), store(head.t1)], local=True).mask)

@@ -191,5 +191,17 @@ def scikit_fmm(mask, i, j, k, output):
     save(times, image, output)
 
 
+def dipy_tensor(dwi, bvals, bvecs, mask, tensors, fa):
+    from dipy.core.gradients import gradient_table
+    from dipy.io import read_bvals_bvecs
+    from dipy.reconst.dti import TensorModel
+
+    image, signals = load(dwi)
+    b, directions = read_bvals_bvecs(bvals, bvecs)
+    fit = TensorModel(gradient_table(b, bvecs=directions)).fit(signals, mask=load(mask)[1] > 0)
+    save(fit.lower_triangular().astype("float32"), image, tensors)
+    save(fit.fa.astype("float32"), image, fa)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

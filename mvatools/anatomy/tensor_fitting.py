@@ -113,9 +113,7 @@ def _scheme(
         raise InputError(f"Only {len(used)} volumes can be used; a tensor needs seven or more.")
     low = (b > _UNWEIGHTED) & (b <= _GAUSSIAN_LIMIT)
     if max_b is None and b.max() > 1.3 * _GAUSSIAN_LIMIT and low.sum() >= 6:
-        warn(
-            f"All shells were fitted. In tissue, high ones lower the diffusivity; see --max-b {_GAUSSIAN_LIMIT}."
-        )
+        warn(f"All shells were fitted, and high ones lower the diffusivity; see --max-b {_GAUSSIAN_LIMIT}.")
     return b[used], (vectors / np.maximum(lengths, 1e-6)[:, None])[used], used
 
 

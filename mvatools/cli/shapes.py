@@ -20,7 +20,7 @@ Labels = Annotated[
     typer.Option(
         "--label",
         metavar="N[,N...]",
-        help="A structure in the masks: one label, or several joined. Repeat it for more. Default: all, as one.",
+        help="A structure: one label, or several joined. Repeat it for more. Default: all labels, as one.",
     ),
 ]
 
@@ -53,7 +53,7 @@ def _check_outline(target: Target | None, model: Any) -> None:
 @command(
     "shape train",
     FAMILY,
-    "mva shape train organ1.nii.gz,mask1.nii.gz organ2.nii.gz,mask2.nii.gz organ3.nii.gz,mask3.nii.gz -o new.npz",
+    "mva shape train organ1.nii,mask1.nii organ2.nii,mask2.nii organ3.nii,mask3.nii -o new.npz",
 )
 def train(
     run: Run,
@@ -137,9 +137,7 @@ def sample(
     output: Annotated[Target, Writes("points", "Points, or a mesh.", suffixes=_OUTLINES)],
     scores: Annotated[
         str | None,
-        typer.Option(
-            metavar="SD,SD...", help="The amounts of the first modes; 0 is the mean. Default: random."
-        ),
+        typer.Option(metavar="SD,SD...", help="Amounts of the first modes; 0 is the mean. Default: random."),
     ] = None,
     seed: Seed = options.SEED,
 ) -> None:
@@ -155,7 +153,7 @@ def sample(
 
 
 @command(
-    "shape fit", FAMILY, "mva shape fit organ4.nii.gz --model organ.npz -o found.nii.gz --outline found.csv"
+    "shape fit", FAMILY, "mva shape fit organ9.nii --model organ.npz -o found.nii.gz --outline found.csv"
 )
 def fit(
     run: Run,

@@ -25,7 +25,7 @@ def directions(tensors: Tensors, caption: str, others: Sequence[tuple[str, Image
         parts = [np.abs(cut.of(each, smooth=False)) for each in maps.direction.volumes()]
         return 330 * np.stack(parts, axis=2) * cut.of(maps.fa, smooth=False).clip(0, 1)[..., None]
 
-    rows = [(f"{caption}: FA, red R-L, green A-P, blue S-I", paint)]
+    rows: list[Row] = [(f"{caption}: FA, red R-L, green A-P, blue S-I", paint)]
     rows += [_with_range(*each) for each in (("Mean diffusivity", maps.md), *others)]
     return draw(rows, cuts_through(tensors.grid, maps.fa))
 

@@ -155,7 +155,7 @@ def spectra(rows: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def _descend(start: int, stop: int, rows: F2, members: L2, weights: D2, means: F2, variances: D1) -> None:
-    """Gradient descent. The step shortens with the curvature, so it converges however unlike the members are."""
+    """Gradient descent. The step shortens with the curvature, so that unlike members converge too."""
     nothing = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for at in range(start, stop):
         mean, total = _row(means, at), 0.0

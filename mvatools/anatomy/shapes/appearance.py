@@ -45,9 +45,8 @@ def learn(scans: Sequence[Image], spaces: Sequence[Space], shapes: Array, outlin
     steps = _COARSEST / 2.0 ** np.arange(np.clip(round(np.log2(_COARSEST * radius / voxel)) + 1, *_LEVELS))
 
     def sampled(at: int) -> tuple[Array, tuple[Array, Array]]:
-        probe = Probe(scans[at], spaces[at], steps * radius)
-        found = [profiles_at(probe, *each, shapes[at], outline) for each in enumerate(steps)]
-        return np.array(found), locating.cases(probe, shapes[at], outline)
+        probe, points = Probe(scans[at], spaces[at]), shapes[at]
+        return profiles_at(probe, steps, points, outline), locating.cases(probe, points, outline)
 
     each_scans, cases = zip(*map_threads(sampled, range(len(scans))))
     profiles = np.array(each_scans, np.float64)

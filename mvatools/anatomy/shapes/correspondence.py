@@ -17,6 +17,7 @@ from mvatools.core.intensity import bounding_box
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.threads import map_threads
+from mvatools.filters.regions import Regions
 from mvatools.kernels.separable import gaussian, resize
 from mvatools.segmentation.contours.meshing import TAUBIN, isosurface, smooth
 from mvatools.segmentation.contours.shapes import filled, largest
@@ -27,7 +28,7 @@ _WIDTHS = (1.5, 0.7, 0.35, 0.18)  # radii: of the Gaussians that make up a defor
 _STIFFNESSES = np.geomspace(1, 2e-4, 14)
 _MOST_FUNCTIONS = 120
 _SLIDING = 0.15
-_CLEARLY_BETTER = 0.6
+_CLEARLY_BETTER = 0.65
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,9 @@ class Body:
         packed = layout.pack(inside, bool)
         box, margins = bounding_box(packed), 2 * layout.grid.extended
         whole = np.pad(packed[box], np.c_[margins, margins])
-        voxels = filled(body := largest(whole))
+        regions = Regions.of(whole)
+        body = regions.paint(np.arange(len(regions.values)) == (regions.sizes() * regions.values).argmax())
+        voxels = filled(body)
         if np.count_nonzero(voxels) < 3 ** len(space.axes):
             raise InputError(f"The {role} has under {3 ** len(space.axes)} voxels, too few for a shape.")
         if (lost := 1 - np.count_nonzero(body) / np.count_nonzero(whole)) > 0.2:
@@ -148,7 +151,7 @@ class Template:
         for stiffness in _STIFFNESSES:
             normals = self._outline.normals(points)
             for members, functions, tree in zip(self._members, self._functions, trees):
-                pulls, weights, _ = _pulls(points[members], normals[members], tree)
+                pulls, weights = _pulls(points[members], normals[members], tree)
                 wanted = points[members] + pulls - start[members]
                 weighted = functions.T * (weights / weights.sum())
                 amounts = np.linalg.solve(
@@ -166,7 +169,7 @@ class Template:
         return points * radius + centre
 
     def _posed(self, trees: list[cKDTree], axes: Array) -> Array:
-        """The outline keeps its direction in the world, unless one along the principal axes fits far better."""
+        """It keeps its direction in the world, unless one along the principal axes fits far better."""
         size, own = len(axes), _moments(self._points)[2]
         turns = [own * signs @ axes.T for signs in itertools.product((1, -1), repeat=size)]
         normals, found = self._outline.normals(self._points), []
@@ -181,7 +184,9 @@ class Template:
                 wanted = points[some] + np.concatenate([each[0] for each in pulls])
                 turn = nearest_turn(self._points[some].T @ (wanted - wanted.mean(axis=0)))
                 points = (self._points - self._points[some].mean(axis=0)) @ turn + wanted.mean(axis=0)
-            found.append((np.mean([each[2] for each in pulls]) + 0.03, points))
+            oriented = np.c_[points, _FACING * normals @ turn]
+            gaps = [tree.query(oriented[each])[0].mean() for each, tree in zip(self._members, trees)]
+            found.append((np.mean(gaps), points))
         errors = np.array([error for error, _ in found])
         errors[0] *= _CLEARLY_BETTER
         return found[errors.argmin()][1]
@@ -191,19 +196,19 @@ def _smooth_functions(points: Array) -> Array:
     """The leading terms (points, K) of a Gaussian process with several widths."""
     knots = points[:: 1 + len(points) // 800]
     squares = np.square(points[:, None] - knots).sum(axis=2)
-    kernel = sum(width**2 * np.exp(-0.5 * squares / width**2) for width in _WIDTHS)
+    kernel = np.sum([width**2 * np.exp(-0.5 * squares / width**2) for width in _WIDTHS], axis=0)
     values, vectors = np.linalg.eigh(kernel[:: 1 + len(points) // 800])
     kept = np.flatnonzero(values > 1e-7 * values[-1])[-_MOST_FUNCTIONS:]
     return kernel @ vectors[:, kept] / np.sqrt(values[kept])
 
 
-def _pulls(points: Array, normals: Array, target: cKDTree, most: int = 1200) -> tuple[Array, Array, float]:
+def _pulls(points: Array, normals: Array, target: cKDTree, most: int = 1200) -> tuple[Array, Array]:
     """Each point is drawn to its nearest on the target, and by those to which it is the nearest.
 
-    Returns the mean pull on each, its weight, and the mean distance between partners.
+    Returns the mean pull on each, and its weight.
     """
     own, size, others = np.c_[points, _FACING * normals], points.shape[1], target.data[:most]
-    (there, partners), (back, chosen) = target.query(own), cKDTree(own).query(others)
+    partners, chosen = target.query(own)[1], cKDTree(own).query(others)[1]
     owners = np.r_[np.arange(len(points)), chosen]
     partners = np.r_[target.data[partners], others]
     gaps, facing = partners[:, :size] - points[owners], partners[:, size:] / _FACING
@@ -212,4 +217,4 @@ def _pulls(points: Array, normals: Array, target: cKDTree, most: int = 1200) -> 
     shares = np.r_[np.ones(len(points)), np.full(len(others), len(points) / len(others))]
     weights = np.bincount(owners, shares)
     pulls = np.stack([np.bincount(owners, shares * each) for each in gaps.T], axis=1) / weights[:, None]
-    return pulls, weights, float(there.mean() + back.mean()) / 2
+    return pulls, weights

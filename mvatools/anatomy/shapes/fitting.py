@@ -19,7 +19,7 @@ from mvatools.core.labels import looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.points import Points
 
-_LEAST_MATCH = 0.55  # of the training scans' median
+_LEAST_MATCH = 0.7  # of the training scans' median
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ def _in_scan(scan: Image, model: ShapeModel, space: Space, point: ArrayLike | No
     extent = (scan.grid.spacing_mm * scan.grid.shape3).max()
     if not scan.grid.finest_mm < radius < extent:
         raise InputError(
-            f"The model's shapes are {2 * radius:.3g} mm across, which does not suit a scan of {extent:.3g} mm "
-            f"in voxels of {scan.grid.finest_mm:.3g}. Check its units, or --pixel-size."
+            f"The model's shapes are {2 * radius:.3g} mm across, which does not suit a scan of "
+            f"{extent:.3g} mm in voxels of {scan.grid.finest_mm:.3g}. Check its units, or --pixel-size."
         )
-    probe = Probe(scan, space, model.appearance.steps * radius)
+    probe = Probe(scan, space)
     search = Search(model, model.appearance, probe)
     if point is None:
         expected = Expected.usually(probe, radius, model.appearance.offsets)

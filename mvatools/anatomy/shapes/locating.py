@@ -58,14 +58,16 @@ def surroundings(probe: Probe, points: Array, outline: Outline, shifts: Array) -
     """For each shift of the shape, samples in and around it, centred and of about unit deviation."""
     some = np.random.default_rng(0).permutation(len(points))[:_RAYS]
     samples = rays(points[some], outline.normals(points)[some], _DISTANCES * radius_of(points))
-    values = probe.shifted_values(0, samples.reshape(-1, points.shape[1]), shifts)
+    values = probe.values(_PLACE_STEP * radius_of(points), samples.reshape(-1, points.shape[1]), shifts)
     values -= values.mean(axis=1, keepdims=True)
     return values / (values.std(axis=1, keepdims=True) + 1e-3)
 
 
 def scores(probe: Probe, points: Array, outline: Outline, shifts: Array, locator: Array) -> Array:
     parts = np.split(shifts, range(_AT_ONCE, len(shifts), _AT_ONCE))
-    return np.concatenate([surroundings(probe, points, outline, each) @ locator for each in parts])
+    return np.concatenate(
+        [surroundings(probe, points, outline, each) @ locator.astype(np.float32) for each in parts]
+    )
 
 
 def cases(probe: Probe, points: Array, outline: Outline) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Intensity profiles along an outline's normals."""
 
-
 import numpy as np
 
 from mvatools.anatomy.shapes.outlines import Outline, Space
@@ -15,33 +14,38 @@ HALF = 4  # samples on each side of a point
 
 
 class Probe:
-    """A scan, blurred to suit each level's step, and read in a shape's coordinates."""
+    """A scan, read in a shape's coordinates, and blurred to suit the step between samples."""
 
-    def __init__(self, scan: Image, space: Space, steps_mm: Array) -> None:
+    def __init__(self, scan: Image, space: Space) -> None:
         scan.require_single("scan")
         self.layout, self.space = Layout.of(scan), space
-        volume, grid = finite_values(self.layout.pack(scan.data), "scan")[0], self.layout.grid
+        volume = finite_values(self.layout.pack(scan.data), "scan")[0]
         if not volume.max() > volume.min():
             raise InputError("The scan is blank: all of its voxels are equal.")
-        volume = (volume - np.float32(volume.mean(dtype=float))) / (volume.max() - volume.min())
-        self._levels = []
-        for step in steps_mm:
-            factors = np.floor((step / 2 / grid.spacing_mm).round(2)).clip(1)
+        self._volume = (volume - np.float32(volume.mean(dtype=float))) / (volume.max() - volume.min())
+        self._blurs: dict[int, tuple[Array, Array, Array]] = {}
+
+    def values(self, step_mm: float, points: Array, shifts: Array | None = None) -> Array:
+        """At points (..., axes) or, for (N, axes) points, at each of the shifts of them."""
+        volume, matrix, shift = self._blurred(step_mm)
+        indices = np.moveaxis(points @ matrix + shift, -1, 0).astype(np.float32)
+        if shifts is not None:
+            indices = indices[:, None] + (shifts @ matrix).T.astype(np.float32)[..., None]
+        return values_at(volume, indices)
+
+    def _blurred(self, step_mm: float) -> tuple[Array, Array, Array]:
+        """A volume, and the map to its indices. There is one for each half octave."""
+        grid = self.layout.grid
+        key = max(round(2 * np.log2(step_mm / grid.finest_mm)), -2)
+        if key not in self._blurs:
+            step_mm = grid.finest_mm * 2 ** (key / 2)
+            factors = np.floor((step_mm / 2 / grid.spacing_mm).round(2)).clip(1)
             coarse = grid.resized(np.maximum(grid.shape // factors, 1 + grid.extended).astype(int).tolist())
-            sigmas = (0.5 * step / coarse.spacing_mm * grid.extended).round(2)
+            sigmas = (0.5 * step_mm / coarse.spacing_mm * grid.extended).round(2)
             to_index = coarse.inverse[:3] * grid.extended[:, None]
-            matrix, shift = space.axes @ to_index[:, :3].T, to_index @ np.r_[space.origin, 1]
-            self._levels.append((gaussian(resize(volume, coarse.shape), sigmas), matrix, shift))
-
-    def values(self, level: int, points: Array) -> Array:
-        volume, matrix, shift = self._levels[level]
-        return values_at(volume, np.moveaxis(points @ matrix + shift, -1, 0))
-
-    def shifted_values(self, level: int, points: Array, shifts: Array) -> Array:
-        """(shifts, points) values."""
-        volume, matrix, shift = self._levels[level]
-        indices = (points @ matrix + shift).T.astype(np.float32)
-        return values_at(volume, indices[:, None] + (shifts @ matrix).T.astype(np.float32)[..., None])
+            matrix, shift = self.space.axes @ to_index[:, :3].T, to_index @ np.r_[self.space.origin, 1]
+            self._blurs[key] = gaussian(resize(self._volume, coarse.shape), sigmas), matrix, shift
+        return self._blurs[key]
 
 
 def radius_of(points: Array) -> float:
@@ -58,9 +62,11 @@ def standardised(values: Array, among: Array | None = None) -> Array:
     return 3 * np.tanh((values - among.mean()) / (3 * among.std() + 1e-9))
 
 
-def profiles_at(probe: Probe, level: int, step: float, points: Array, outline: Outline) -> Array:
-    distances = np.arange(-HALF, HALF + 1) * step * radius_of(points)
-    return standardised(probe.values(level, rays(points, outline.normals(points), distances)))
+def profiles_at(probe: Probe, steps: Array, points: Array, outline: Outline) -> Array:
+    """(levels, points, samples), for steps in radii."""
+    normals, places = outline.normals(points), np.arange(-HALF, HALF + 1)
+    found = [probe.values(step, rays(points, normals, places * step)) for step in steps * radius_of(points)]
+    return np.array([standardised(each) for each in found])
 
 
 def match(found: Array, means: Array) -> float:

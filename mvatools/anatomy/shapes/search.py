@@ -17,7 +17,8 @@ from mvatools.core.threads import map_threads
 
 _REACH = 3  # steps that a point looks, each way
 _EXAMPLES, _STARTS = 8, (12, 6, 4)  # shapes tried at each place; those followed at each level
-_SURROUNDINGS, _SURPRISE, _CLOSE = 0.3, 0.4, 0.04
+_SURROUNDINGS, _SURPRISE, _CLOSE = 0.3, 0.4, 0.05
+_SHORTLIST = 4000
 _ROUNDS = 10
 _EVIDENCE = 60  # independent measurements that an outline is taken to give
 _LEAST_SIZE_SD, _LEAST_TURN_SD = 0.1, 0.15
@@ -54,21 +55,31 @@ class Search:
 
         def followed(state: State, level: int) -> tuple[float, State]:
             points = self.points(state := self._settled(state, level))
-            doubt = _SURPRISE * float(expected.surprise(state.pose.centre))
+            doubt = self._doubt(state) + _SURPRISE * float(expected.surprise(state.pose.centre))
             return self.match(points) + _SURROUNDINGS * (self.likeness(points) - doubt), state
 
-        found = map_threads(lambda state: self._placed(state, expected), self._candidates())
-        ranked, rivalled = sorted(itertools.chain(*found), key=lambda each: -each[0]), False
+        def rivals() -> list[tuple[float, State]]:
+            first = ranked[0][1]
+            apart = radius_of(self.points(first))
+            return [
+                each for each in ranked if np.linalg.norm(each[1].pose.centre - first.pose.centre) > apart
+            ]
+
+        candidates = self._candidates()
+        if len(expected.places) > _SHORTLIST:  # the mean shape alone rules most of a large scan out
+            order = np.argsort(-self._scores(candidates[0], expected), kind="stable")
+            expected = replace(expected, places=expected.places[order[:_SHORTLIST]])
+        found = map_threads(lambda state: self._placed(state, expected), candidates)
+        ranked = sorted(itertools.chain(*found), key=lambda each: -each[0])
         for level in range(len(self._look.steps)):
-            states = [state for _, state in ranked[: _STARTS[min(level, 2)]]]
-            ranked = sorted(map_threads(partial(followed, level=level), states), key=lambda each: -each[0])
-            merit, best = ranked[0]
-            apart = radius_of(self.points(best))
-            rivalled = any(
-                other > merit - _CLOSE and np.linalg.norm(state.pose.centre - best.pose.centre) > apart
-                for other, state in ranked
-            )
-        return best, rivalled
+            states = dict.fromkeys(state for _, state in ranked[: _STARTS[min(level, 2)]] + rivals()[:2])
+            ranked = sorted(map_threads(partial(followed, level=level), [*states]), key=lambda each: -each[0])
+        return ranked[0][1], any(merit > ranked[0][0] - _CLOSE for merit, _ in rivals())
+
+    def _doubt(self, state: State) -> float:
+        """An unusual size needs better evidence."""
+        deviations = np.log(state.pose.size / self._model.usual_pose.size) / self._size_sd
+        return _SURPRISE * float(np.log1p(deviations**2 / 4))
 
     def likeness(self, points: Array) -> float:
         """Of the surroundings; 1 is usual for the right place."""
@@ -76,9 +87,7 @@ class Search:
         return float(locating.scores(self._probe, points, self._outline, still, self._look.locator)[0])
 
     def match(self, points: Array) -> float:
-        steps = enumerate(self._look.steps)
-        found = np.array([profiles_at(self._probe, *each, points, self._outline) for each in steps])
-        return match(found, self._look.means)
+        return match(profiles_at(self._probe, self._look.steps, points, self._outline), self._look.means)
 
     def freed(self, points: Array) -> Array:
         """Let the points leave the model a little, smoothly, for detail that its modes lack."""
@@ -103,11 +112,16 @@ class Search:
             chosen.append(int(gaps.argmax()))
         return [states[at] for at in chosen]
 
+    def _scores(self, state: State, expected: locating.Expected) -> Array:
+        scores = locating.scores(
+            self._probe, self.points(state), self._outline, expected.places, self._look.locator
+        )
+        return scores - self._doubt(state) - _SURPRISE * expected.surprise(expected.places)
+
     def _placed(self, state: State, expected: locating.Expected) -> list[tuple[float, State]]:
         """The two best places that lie apart, with their scores."""
-        points, places, found = self.points(state), expected.places, []
-        scores = locating.scores(self._probe, points, self._outline, places, self._look.locator)
-        scores, radius = scores - _SURPRISE * expected.surprise(places), radius_of(points)
+        scores, places, found = self._scores(state, expected), expected.places, []
+        radius = radius_of(self.points(state))
         for _ in range(2):
             at = int(scores.argmax())
             found.append((float(scores[at]), replace(state, pose=replace(state.pose, centre=places[at]))))
@@ -117,7 +131,7 @@ class Search:
     def _moves(self, points: Array, normals: Array, level: int) -> tuple[Array, Array]:
         """How far along its normal each point expects its profile, and the precision of that."""
         step, far = self._look.steps[level] * radius_of(points), 2 * (HALF + _REACH)
-        values = self._probe.values(level, rays(points, normals, np.arange(-far, far + 1) * step / 2))
+        values = self._probe.values(step, rays(points, normals, np.arange(-far, far + 1) * step / 2))
         values = standardised(values, values[:, 2 * _REACH : -2 * _REACH : 2])
         gaps = sliding_window_view(values, 4 * HALF + 1, axis=1)[..., ::2] - self._look.means[level, :, None]
         costs = np.square(gaps @ self._look.whiteners[level].swapaxes(1, 2)).sum(axis=2)

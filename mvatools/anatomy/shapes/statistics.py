@@ -67,7 +67,7 @@ def procrustes_mean(shapes: Array, method: ShapeMethod) -> Array:
         mean /= np.linalg.norm(mean)
         if np.linalg.norm(step) < _SETTLED:
             break
-    return mean @ nearest_turn(sum(pose.turn for _, pose in pairs))
+    return mean @ nearest_turn(np.sum([pose.turn for _, pose in pairs], axis=0))
 
 
 def principal_modes(vectors: Array) -> tuple[Array, Array]:

@@ -68,8 +68,8 @@ def shape_train(
     if slices:
         pairs = [
             each
-            for at, pair in enumerate(pairs, 1)
-            for each in reading.slices_of(*pair, labels, f"mask of example {at}")
+            for at, (scan, mask) in enumerate(pairs, 1)
+            for each in reading.slices_of(scan, mask, labels, f"mask of example {at}")
         ]
     if len(pairs) < _LEAST_EXAMPLES:
         raise InputError(f"A shape model needs {_LEAST_EXAMPLES} examples or more, not {len(pairs)}.")
@@ -156,7 +156,7 @@ def _check_within(scans: Sequence[Image], spaces: Sequence[Space], shapes: Array
         indices = scan.grid.to_index(space.to_ras(shape)) * scan.grid.extended
         if ((indices < -1.5) | (indices > np.add(scan.grid.shape3, 0.5))).any(axis=1).mean() > 0.25:
             raise InputError(
-                f"The shape of example {number} lies outside its scan. Check both with 'mva info', and --frame."
+                f"The shape of example {number} lies outside its scan. See 'mva info', and --frame."
             )
 
 
@@ -167,7 +167,7 @@ def _check(result: ShapeTraining, distances: Array) -> None:
             "Check for a mirror image, or points in another order."
         )
     if result.outline_dice and (worst := min(result.outline_dice)) < _LEAST_DICE:
-        text = f"The outline of example {result.outline_dice.index(worst) + 1} has a Dice of {worst:.2f} with its mask."
+        text = f"Example {result.outline_dice.index(worst) + 1}'s outline has Dice {worst:.2f} with its mask."
         if np.median(result.outline_dice) < _LEAST_DICE:
             raise ResultError(f"{text} The shapes are too thin or unlike; try more --points.", result)
         warn(text)
