@@ -118,9 +118,7 @@ def _hearts(bench: Bench) -> None:
 def tensors(bench: Bench) -> None:
     native = mva.read_tensors(bench.data / "brain/glioma/dti_tensor.nii.gz")
     reference, rng = bench.read("brain/glioma/dti_fa").data, np.random.default_rng(0)
-    print(
-        f"FA differs from FSL's by at most {np.abs(mva.tensor_maps(native).fa.data - reference).max():.1g}.\n"
-    )
+    print(f"FA is within {np.abs(mva.tensor_maps(native).fa.data - reference).max():.1g} of FSL's.\n")
     with warnings.catch_warnings(action="ignore", category=mva.MvaWarning):
         fine = mva.tensor_resample(native, spacing_mm=1.5)
     header("Tensors", "Volumes", "SNR", "FA's RMS error", "DIPY's", "s", "DIPY's s", "MB")

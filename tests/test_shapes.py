@@ -110,6 +110,13 @@ def test_search_finds_an_unseen_organ_and_says_when_there_is_none(dimensions, cl
         assert mva.read_mesh("mean.ply").volume_ml == pytest.approx(mask.data.sum() / 1000, rel=0.3)
 
 
+def test_mirror_finds_the_organ_of_the_other_side():
+    scan, mask = (each.with_data(each.data[::-1]) for each in organ(9))
+    fit = mva.shape_fit(scan, mva.read_model(SAVED, mva.ShapeModel), mirror=True, point=(3, 0))
+    assert dice(fit.labels.data, mask.data) > 0.93 and fit.labels.grid is scan.grid
+    assert fit.points.ras[:, 0].max() == pytest.approx(np.argwhere(mask.data)[:, 0].max() - 39.5, abs=1.5)
+
+
 def test_of_two_like_organs_the_point_chooses():
     model, (scan, mask) = mva.read_model(SAVED, mva.ShapeModel), organ(9)
     pair = image(np.concatenate([scan.data, scan.data]))

@@ -137,7 +137,7 @@ def sample(
     output: Annotated[Target, Writes("points", "Points, or a mesh.", suffixes=_OUTLINES)],
     scores: Annotated[
         str | None,
-        typer.Option(metavar="SD,SD...", help="Amounts of the first modes; 0 is the mean. Default: random."),
+        typer.Option(metavar="SD,SD...", help="Of the first modes; 0 is the mean. Default: random."),
     ] = None,
     seed: Seed = options.SEED,
 ) -> None:
@@ -171,6 +171,9 @@ def fit(
         typer.Option(metavar="X,Y,Z", help="The shape's rough centre. Default: search the whole scan."),
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Keep the outline to the model's modes.")] = False,
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="Seek the organ of the other side of the body.")
+    ] = False,
     label: Labels = None,
     frame: FrameOption = None,
 ) -> None:
@@ -185,7 +188,13 @@ def fit(
         _check_outline(each, found)
     place = number_list(point, "--point", "25,-10,30")
     result = run.checked(
-        mvatools.shape_fit, target, found, point=place, labels=_structures(label), strict=strict
+        mvatools.shape_fit,
+        target,
+        found,
+        point=place,
+        labels=_structures(label),
+        strict=strict,
+        mirror=mirror,
     )
     output.content = result.points if as_points else result.labels
     if outline:

@@ -112,6 +112,8 @@ def corresponding(examples: Sequence[Sequence[Body]], count: int) -> tuple[Array
     for _ in range(2):  # the second time from the mean, so that the first outline leaves little trace
         shapes = np.array(map_threads(Template(template, outline).bent_onto, examples))
         template = procrustes_mean(shapes, "pca")
+        if template.shape[1] == 3:  # smooth out creases, without shrinking
+            template = 2 * outline.blurred(template, 2) - outline.blurred(template, 4)
     dices = [
         min(body.dice(shape[outline.parts == part], pieces[part]) for part, body in enumerate(bodies))
         for shape, bodies in zip(shapes, examples)

@@ -1,6 +1,7 @@
 """Fitting a shape model to a scan, a mask or landmarks."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +14,17 @@ from mvatools.anatomy.shapes.profiles import Probe
 from mvatools.anatomy.shapes.search import Search
 from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError
-from mvatools.core.grid import Array
+from mvatools.core.grid import Array, Grid
 from mvatools.core.image import Image
 from mvatools.core.labels import looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.points import Points
+from mvatools.transforms.chain import apply_to_points
+from mvatools.transforms.linear import Linear
 
 _LEAST_MATCH = 0.7  # of the training scans' median
+_LEAST_LIKENESS = 0.35
+_MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,22 @@ def shape_fit(
     point: ArrayLike | None = None,
     labels: Structures | None = None,
     strict: bool = False,
+    mirror: bool = False,
 ) -> ShapeFit:
     """Find the shape in a scan, or the model's nearest to a mask or to landmarks.
 
     A scan is searched whole, or around `point` (RAS), the shape's rough centre. At the end its outline may
     leave the model a little, unless `strict`. `labels` are a mask's structures, as in training.
+    `mirror` swaps the model's left and right, for the other of a pair of organs.
     """
+    if mirror:
+        if point is not None and isinstance(target, Image):
+            point = target.grid.to_world(target.grid.voxel_at(point, "--point")) @ _MIRROR[:3, :3]
+        try:
+            found = shape_fit(_mirrored(target), model, point=point, labels=labels, strict=strict)
+        except ResultError as error:
+            raise ResultError(str(error), _mirrored_back(error.result, target)) from None
+        return _mirrored_back(found, target)
     is_scan = (
         isinstance(target, Image) and model.appearance is not None and not labels and target.labels is None
     )
@@ -88,6 +103,17 @@ def shape_fit(
     return _described(model, space, given, Layout.of(target))
 
 
+def _mirrored(item: Any) -> Any:
+    if isinstance(item, Image):
+        return replace(item, grid=Grid(item.grid.shape, _MIRROR @ item.grid.affine))
+    return apply_to_points(item, Linear(_MIRROR))
+
+
+def _mirrored_back(found: ShapeFit, target: Any) -> ShapeFit:
+    labels = found.labels and replace(found.labels, grid=target.grid)
+    return replace(found, points=_mirrored(found.points), labels=labels, given=found.given @ _MIRROR[:3, :3])
+
+
 def _in_scan(scan: Image, model: ShapeModel, space: Space, point: ArrayLike | None, strict: bool) -> ShapeFit:
     assert model.appearance
     radius = model.usual_pose.size / np.sqrt(len(model.mean))
@@ -114,14 +140,15 @@ def _in_scan(scan: Image, model: ShapeModel, space: Space, point: ArrayLike | No
         state.pose.size / model.usual_pose.size,
         float(np.linalg.norm(found - shape, axis=1).mean()),
         match := search.match(shape),
-        search.likeness(shape),
+        likeness := search.likeness(shape),
         space.to_ras(found),
     )
     usual = float(np.median(model.appearance.matches))
-    if match < _LEAST_MATCH * usual or not labels.data.any():
+    if match < _LEAST_MATCH * usual or likeness < _LEAST_LIKENESS or not labels.data.any():
         raise ResultError(
-            f"The best place matches the model by {match:.2f}, where its training scans did by {usual:.2f}. "
-            "Check the scan's contrast and orientation, or give the shape's centre with --point.",
+            f"The best place matches the model by {match:.2f} at its boundary and {likeness:.2f} around it, "
+            f"where {usual:.2f} and 1 are usual. Check the scan's contrast and orientation; give the shape's "
+            "centre with --point, or try --mirror for the other side of the body.",
             result,
         )
     if rivalled and point is None:

@@ -34,7 +34,7 @@ class Expected:
 
     @classmethod
     def near(cls, probe: Probe, radius: float, point_ras: Array) -> "Expected":
-        return cls(probe.space.of_ras(point_ras), radius / 2, _places(probe, radius, point_ras))
+        return cls(probe.space.of_ras(point_ras), radius / 4, _places(probe, radius, point_ras))
 
     def surprise(self, centres: Array) -> Array:
         return np.log1p(np.square(centres - self.centre).sum(axis=-1) / (2 * self.reach**2))
