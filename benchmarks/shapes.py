@@ -96,6 +96,7 @@ def _hearts(bench: Bench) -> None:
             attempt("cavity model, `--point`", truth, mva.shape_fit, scan, cavity, point=point)
             attempt("cavity model", truth, mva.shape_fit, scan, cavity)
             attempt("cavity and wall model", truth, mva.shape_fit, scan, both)
+            attempt("cavity and wall model, `--point`", truth, mva.shape_fit, scan, both, point=point)
             crop = [mva.crop(each, box=np.s_[45:, :180, :]) for each in (scan, truth)]
             attempt("cavity model, off centre", crop[1], mva.shape_fit, crop[0], cavity)
             attempt("cavity and wall model, off centre", crop[1], mva.shape_fit, crop[0], both)
@@ -134,7 +135,8 @@ def tensors(bench: Bench) -> None:
         np.savetxt("dwi.bval", b[None])
         np.savetxt("dwi.bvec", (directions @ stored_frame(truth.grid, "fsl")).T)
         ours = bench.mva(
-            "tensor fit dwi.nii.gz --bvals dwi.bval --bvecs dwi.bvec --mask mask.nii.gz -o t.nii.gz --fa fa.nii.gz"
+            "tensor fit dwi.nii.gz --bvals dwi.bval --bvecs dwi.bvec --mask mask.nii.gz "
+            "-o t.nii.gz --fa fa.nii.gz"
         )
         theirs = bench.peer("dipy_tensor dwi.nii.gz dwi.bval dwi.bvec mask.nii.gz t2.nii.gz fa2.nii.gz")
         positive, fa = (

@@ -24,7 +24,9 @@ def organ(seed, dimensions=2):
     across = (across - rng.uniform(0.1, 0.5) * along**2) / (
         rng.uniform(0.5, 0.7) * (1 + 0.2 * along.clip(-2, 2))
     )
-    mask = (along / rng.uniform(1, 1.3)) ** 2 + across**2 + (x[2] / 0.6) ** 2 < 1
+    mask = (along / rng.uniform(1, 1.3)) ** 2 + across**2 + (
+        (x[2] - 0.15 * along**2 * (dimensions - 2)) / 0.6
+    ) ** 2 < 1
     scan = rng.uniform(50, 200) * (1 + gaussian_filter(1.0 * (mask | ball), 0.7) + rng.normal(0, 0.15, shape))
     return image(scan.astype(np.float32)), image(mask.astype(np.uint8))
 

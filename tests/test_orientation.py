@@ -181,7 +181,7 @@ def shape(dimensions):
     def case(head, store):
         *examples, (scan, _) = [[store(each) for each in organ(seed, dimensions)] for seed in range(4)]
         model = mva.shape_train([tuple(each) for each in examples], points=100).model
-        return {"labels": store.back(mva.shape_fit(scan, model).labels)}
+        return {"labels": store.back(mva.shape_fit(scan, model).labels).ravel()}
 
     return case
 

@@ -20,7 +20,7 @@ from mvatools.transforms.regrid import mask_on_grid
 from mvatools.transforms.symmetric import TIMES_IN_MATRIX
 
 _UNWEIGHTED, _GAUSSIAN_LIMIT, _UNIT = 50, 1500, 1000.0  # b-values, in s/mm2
-_VOXELS_AT_ONCE = 2048
+_VOXELS_AT_ONCE = 1024
 _REWEIGHTINGS = 2
 _WORST_CONDITION = 200
 _FIBRES = 20_000
@@ -65,7 +65,7 @@ def tensor_fit(
     if not len(voxels := np.flatnonzero(inside)):
         raise InputError("No voxel has a positive signal. Check the series, and the mask.")
     parts = np.split(voxels, range(_VOXELS_AT_ONCE, len(voxels), _VOXELS_AT_ONCE))
-    found = np.concatenate(map_threads(lambda part: _fitted(signals[:, part][used].T, design), parts))
+    found = np.concatenate(map_threads(lambda part: _fitted(signals.take(part, axis=1)[used], design), parts))
     volumes = np.zeros((8, dwi.grid.size), np.float32)
     volumes[:, voxels] = found.T
     volumes = volumes.reshape(8, *dwi.grid.shape3[::-1]).T
@@ -138,37 +138,45 @@ def _design(b: Array, directions: Array) -> Array:
 
 
 def _fitted(signals: Array, design: Array) -> Array:
-    """For (voxels, volumes) signals: six components, s0 and the misfit. All 0 if too few are finite."""
+    """For (volumes, voxels) signals: six components, s0 and the misfit. All 0 if too few are finite.
+
+    Each round solves for a correction, which also undoes the rounding of float32.
+    """
+    signals, design = signals.astype(np.float32), design.astype(np.float32)
     known = np.isfinite(signals)
-    signals = np.where(known, signals, 0).astype(np.float64, order="C")
-    peaks = signals.max(axis=1, keepdims=True)
+    signals[~known] = 0
+    peaks = signals.max(axis=0)
     signals /= peaks
     # A signal of 0 or less says only that it is under the least that was measured.
-    logs = np.log(np.maximum(signals, np.where(signals > 0, signals, 1).min(axis=1, keepdims=True) / 2))
-    products = (design[:, :, None] * design[:, None]).reshape(len(design), -1)
-    weights = known.astype(np.float64)
-    for _ in range(1 + _REWEIGHTINGS):
-        solved = _solved(products.T @ weights.T, design.T @ (weights * logs).T)
-        expected = np.exp((solved @ design.T).clip(-12, 2))
-        weights = known * expected**2
-    misfit = np.sqrt((known * np.square(signals - expected)).sum(axis=1) / known.sum(axis=1))
-    s0 = np.exp(solved[:, 6].clip(-12, 12))
-    found = np.c_[solved[:, :6] / _UNIT, s0 * peaks[:, 0], misfit / s0]
-    found[(known.sum(axis=1) < 7) | (np.abs(solved[:, :6]).max(axis=1) < 1e-7), :6] = 0
-    return found
+    logs = np.log(np.maximum(signals, np.where(signals > 0, signals, 1).min(axis=0) / 2))
+    products = (design.T[:, None] * design.T).reshape(-1, len(design))
+    solved = np.linalg.pinv(design) @ logs
+    gaps = np.flatnonzero(~known.all(axis=0))
+    solved[:, gaps] = _solved(products @ known[:, gaps], design.T @ (known * logs)[:, gaps])
+    for _ in range(_REWEIGHTINGS):
+        expected = design @ solved
+        weights = np.exp(2 * expected.clip(-12, 2))
+        weights[:, gaps] *= known[:, gaps]
+        solved += _solved(products @ weights, design.T @ (weights * (logs - expected)))
+    signals -= np.exp((design @ solved).clip(-12, 2))
+    signals[:, gaps] *= known[:, gaps]
+    counts, s0 = np.count_nonzero(known, axis=0), np.exp(solved[6].clip(-12, 12))
+    solved[:6, (counts < 7) | (np.abs(solved[:6]).max(axis=0) < 1e-6)] = 0
+    misfit = np.sqrt(np.einsum("ij,ij->j", signals, signals) / counts) / s0
+    return np.c_[solved[:6].T / _UNIT, s0 * peaks, misfit]
 
 
 def _solved(matrices: Array, sides: Array) -> Array:
     """Eliminate in all voxels at once, for (49, voxels) positive definite matrices and (7, voxels) sides."""
-    matrices = matrices.reshape(7, 7, -1)
+    matrices, sides = matrices.astype(float).reshape(7, 7, sides.shape[1]), sides.astype(float)
+    matrices[range(7), range(7)] = matrices[range(7), range(7)] * (1 + 1e-6) + 1e-20
     for at in range(7):
-        matrices[at, at] += 1e-13
         factors = matrices[at + 1 :, at] / matrices[at, at]
         matrices[at + 1 :, at + 1 :] -= factors[:, None] * matrices[at, at + 1 :]
         sides[at + 1 :] -= factors * sides[at]
     for at in reversed(range(7)):
         sides[at] = (sides[at] - (matrices[at, at + 1 :] * sides[at + 1 :]).sum(axis=0)) / matrices[at, at]
-    return sides.T
+    return sides
 
 
 def _check_frame(maps: TensorMaps, tissue: Array, frame: Array) -> None:

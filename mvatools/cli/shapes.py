@@ -124,8 +124,8 @@ def train(
     run.record(result, "modes_for_90_percent", "variance_shares", "outline_dice")
     run.record(result, "unseen_error_mm", "unseen_error_90_percent_mm", "mean_shape_error_mm")
     run.summary = (
-        f"{len(model.sizes)} shapes of {len(model.mean)} points; {result.modes_for_90_percent} modes hold 90% "
-        f"of the variance; error on unseen shapes {result.unseen_error_mm:.3g} mm"
+        f"{len(model.sizes)} shapes of {len(model.mean)} points; {result.modes_for_90_percent} modes hold "
+        f"90% of the variance; error on unseen shapes {result.unseen_error_mm:.3g} mm"
     )
     run.picture(lambda _: _pictures().modes(result))
 

@@ -24,6 +24,8 @@ def read_gradients(path: PathLike) -> Array:
             except ValueError:
                 if rows:
                     raise InputError(f"line {number} holds more than numbers.") from None
+                if sorted(axes := re.findall(r"\b[xyz]\b", line.lower())) != axes:
+                    raise InputError("its columns are not in the order x, y, z.") from None
                 continue
             if values and rows and len(values) != len(rows[0]):
                 raise InputError(

@@ -24,6 +24,15 @@ def read_shape_table(path: PathLike, *, frame: Frame | None = None) -> list[Poin
         check_choice("--frame", frame, Frame)
         text = lines(Path(path))
         first, delimiter, width, columns = _header(text)
+        body = "\n".join(text[first + 1 :])
+        if (
+            delimiter != ","
+            and re.search(r"\d,\d", body)
+            and re.search(r"(?<![\w.])\d{1,3}\.\d{3}(?![\w.,])", body)
+        ):
+            raise InputError(
+                "it has decimal commas, and points that may group thousands; use one decimal mark."
+            )
         reader, shapes = csv.reader((f"{line}\n" for line in text[first + 1 :]), delimiter=delimiter), []
         for cells in reader:
             if not any(map(str.strip, cells)) or cells[0].startswith("#"):

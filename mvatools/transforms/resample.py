@@ -43,6 +43,8 @@ def apply(
     image's background if that is negative, as in CT.
     """
     check_choice("interp", interp, Interpolation)
+    if not isinstance(image, Image):
+        raise InputError("apply takes an image; see apply_to_points and apply_to_tensors.")
     chain = Chain.of(transforms)
     grid = chain.output_grid(like)
     image, interp = choose_interpolation(image, interp, "linear")

@@ -4,10 +4,12 @@ Eigenvalues come in closed form, and f(A) is the parabola through f at them, so 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from mvatools.core.grid import Array
+from mvatools.core.threads import map_threads
 from mvatools.kernels.jit import D1, D2, F2, L2, inline, kernel
 
 Six = tuple[float, float, float, float, float, float]
@@ -16,6 +18,7 @@ NOT_POSITIVE = 1e-6  # of the largest eigenvalue, which is float32's rounding
 MENDED = 0.05  # of the largest eigenvalue
 TIMES_IN_MATRIX = np.array([1, 2, 1, 2, 2, 1], np.float32)
 _GAP = 1e-5
+_AT_ONCE = 4096
 _SETTLED, _MOST_STEPS = 1e-4, 100
 
 
@@ -67,17 +70,19 @@ def _between(a: Six, b: Six) -> Six:
     return x[0], y[0], y[1], z[0], z[1], z[2]
 
 
-@inline
-def _eigenvalues(a: Six) -> tuple[float, float, float]:
-    """Rising."""
+def _eigenvalues_of(a: Any) -> tuple[Any, Any, Any]:
+    """Rising. The six components may be numbers, or arrays."""
     mean = (a[0] + a[2] + a[5]) / 3
-    b = _shifted(a, mean)
-    radius = math.sqrt(_squares(b) / 6)
-    determinant = b[0] * (b[2] * b[5] - b[4] ** 2) - b[1] * (b[1] * b[5] - b[4] * b[3])
-    determinant += b[3] * (b[1] * b[4] - b[2] * b[3])
-    cosine = math.cos(math.acos(min(max(determinant / (2 * radius**3 + 1e-300), -1.0), 1.0)) / 3)
-    sine = math.sqrt(3 * max(1 - cosine**2, 0.0))
+    x, y, z = a[0] - mean, a[2] - mean, a[5] - mean
+    radius = np.sqrt((x * x + y * y + z * z + 2 * (a[1] ** 2 + a[3] ** 2 + a[4] ** 2)) / 6)
+    determinant = x * y * z + 2 * a[1] * a[3] * a[4] - x * a[4] ** 2 - y * a[3] ** 2 - z * a[1] ** 2
+    ratio = determinant / (2 * radius * radius * radius + 1e-300)
+    cosine = np.cos(np.arccos(np.minimum(np.maximum(ratio, -1.0), 1.0)) / 3)
+    sine = np.sqrt(3 * (1 - cosine * cosine))
     return mean - radius * (cosine + sine), mean - radius * (cosine - sine), mean + 2 * radius * cosine
+
+
+_eigenvalues = inline(_eigenvalues_of)
 
 
 @inline
@@ -123,34 +128,31 @@ def mapped(rows: Array, kind: int) -> Array:
     return out
 
 
-@inline
-def _axis(a: Six, other: float, another: float, out: F2, at: int) -> None:
-    """The unit eigenvector of the eigenvalue that is not given; 0 if that is one of them."""
-    p = _product(_shifted(a, other), _shifted(a, another))
-    x, y, z = p[0], p[1], p[3]
-    if p[2] > p[0] and p[2] >= p[5]:
-        x, y, z = p[1], p[2], p[4]
-    elif p[5] > p[0]:
-        x, y, z = p[3], p[4], p[5]
-    scale = 1 / (math.sqrt(x * x + y * y + z * z) + 1e-300)
-    out[at, 0], out[at, 1], out[at, 2] = scale * x, scale * y, scale * z
-
-
-@kernel
-def _spectra(start: int, stop: int, rows: F2, values: F2, least: F2, most: F2) -> None:
-    for at in range(start, stop):
-        a = _row(rows, at)
-        low, middle, high = _eigenvalues(a)
-        values[at, 0], values[at, 1], values[at, 2] = low, middle, high
-        _axis(a, middle, high, least, at)
-        _axis(a, low, middle, most, at)
-
-
 def spectra(rows: Array) -> tuple[Array, Array, Array]:
-    """The rising eigenvalues, and the axes of the least and of the greatest; each (N, 3)."""
-    values, least, most = np.empty((3, len(rows), 3), np.float32)
-    _spectra(len(rows), np.require(rows, np.float32, ["C", "W"]), values, least, most)
-    return values, least, most
+    """The rising eigenvalues, and the axes of the least and of the greatest; each (N, 3).
+
+    This is plain NumPy, as loading a kernel would take a third of a small tensor fit's time.
+    """
+    out = np.empty((3, len(rows), 3), np.float32)
+
+    def solve(first: int) -> None:
+        a = rows[first : first + _AT_ONCE].T.astype(np.float64, order="C")
+        values = _eigenvalues_of(a)
+        out[:, first : first + _AT_ONCE] = np.transpose(
+            [values, _axis(a, values[0]), _axis(a, values[2])], (0, 2, 1)
+        )
+
+    map_threads(solve, range(0, len(rows), _AT_ONCE))
+    return out[0], out[1], out[2]
+
+
+def _axis(a: Array, value: Array) -> Array:
+    """The unit eigenvector, as the longest column of the adjugate of A - value; 0 if it has none."""
+    x, y, z = a[0] - value, a[2] - value, a[5] - value
+    xx, yy, zz = y * z - a[4] ** 2, x * z - a[3] ** 2, x * y - a[1] ** 2
+    xy, xz, yz = a[3] * a[4] - a[1] * z, a[1] * a[4] - a[3] * y, a[1] * a[3] - x * a[4]
+    column = np.where(zz > np.maximum(xx, yy), [xz, yz, zz], np.where(yy > xx, [xy, yy, yz], [xx, xy, xz]))
+    return column / (np.sqrt(np.square(column).sum(axis=0)) + 1e-300)
 
 
 @kernel

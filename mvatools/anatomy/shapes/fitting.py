@@ -148,7 +148,9 @@ def _in_scan(scan: Image, model: ShapeModel, space: Space, point: ArrayLike | No
         raise ResultError(
             f"The best place matches the model by {match:.2f} at its boundary and {likeness:.2f} around it, "
             f"where {usual:.2f} and 1 are usual. Check the scan's contrast and orientation; give the shape's "
-            "centre with --point, or try --mirror for the other side of the body.",
+            "centre with --point, or try --mirror for the other side of the body."
+            + " If this is a label map, name its structures with --label."
+            * looks_like_labels(scan),
             result,
         )
     if rivalled and point is None:
