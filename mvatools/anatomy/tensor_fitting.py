@@ -1,4 +1,4 @@
-"""Diffusion tensors from diffusion-weighted images, by reweighted least squares on the log signal."""
+"""Diffusion tensors from diffusion-weighted images, by weighted least squares on the log signal."""
 
 import itertools
 from dataclasses import dataclass
@@ -21,7 +21,6 @@ from mvatools.transforms.symmetric import TIMES_IN_MATRIX
 
 _UNWEIGHTED, _GAUSSIAN_LIMIT, _UNIT = 50, 1500, 1000.0  # b-values, in s/mm2
 _VOXELS_AT_ONCE = 1024
-_REWEIGHTINGS = 2
 _WORST_CONDITION = 200
 _FIBRES = 20_000
 _CLEARLY_BETTER = 1.08
@@ -140,7 +139,7 @@ def _design(b: Array, directions: Array) -> Array:
 def _fitted(signals: Array, design: Array) -> Array:
     """For (volumes, voxels) signals: six components, s0 and the misfit. All 0 if too few are finite.
 
-    Each round solves for a correction, which also undoes the rounding of float32.
+    The weighted fit is a correction to the plain one, which keeps float32 accurate.
     """
     signals, design = signals.astype(np.float32), design.astype(np.float32)
     known = np.isfinite(signals)
@@ -153,11 +152,10 @@ def _fitted(signals: Array, design: Array) -> Array:
     solved = np.linalg.pinv(design) @ logs
     gaps = np.flatnonzero(~known.all(axis=0))
     solved[:, gaps] = _solved(products @ known[:, gaps], design.T @ (known * logs)[:, gaps])
-    for _ in range(_REWEIGHTINGS):
-        expected = design @ solved
-        weights = np.exp(2 * expected.clip(-12, 2))
-        weights[:, gaps] *= known[:, gaps]
-        solved += _solved(products @ weights, design.T @ (weights * (logs - expected)))
+    expected = design @ solved
+    weights = np.exp(2 * expected.clip(-12, 2))
+    weights[:, gaps] *= known[:, gaps]
+    solved += _solved(products @ weights, design.T @ (weights * (logs - expected)))
     signals -= np.exp((design @ solved).clip(-12, 2))
     signals[:, gaps] *= known[:, gaps]
     counts, s0 = np.count_nonzero(known, axis=0), np.exp(solved[6].clip(-12, 12))
