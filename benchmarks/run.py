@@ -16,6 +16,7 @@ import imaging
 import mammograms
 import registration
 import retina
+import shapes
 import tissues
 from harness import Bench
 
@@ -55,6 +56,8 @@ SECTIONS = {
         retina.oct_healthy,
         retina.oct_oedema,
         retina.oct_mixed,
+        shapes.shape_models,
+        shapes.tensors,
         cohorts.cohort,
         core.pipeline,
         core.scaling,

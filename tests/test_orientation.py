@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mass_examples import drawn, small_model
 from oct_examples import sample_model
+from populations import GRADIENTS, fibres, organ, signals
 
 import mvatools as mva
+from mvatools.core.tensors import transformed
 
 ORDERS = [
     "".join(codes)
@@ -182,7 +184,35 @@ def template(head, store):
     return {"image": store.back(result.image)}
 
 
+def tensors(head, store):
+    source = fibres()
+    dwi, turn = store(signals(source)), store.turn[:3, :3]
+    fitted = mva.tensor_fit(dwi, GRADIENTS[:, 3], GRADIENTS[:, :3] @ turn.T, bvec_frame="mrtrix").tensors
+    smooth = mva.tensor_smooth(fitted, metric="affine-invariant")
+    bent = mva.apply_to_tensors(smooth, store.warp(smooth_warp(source.grid, 1, 3))).tensors
+    found = mva.mean([bent, mva.tensor_resample(fitted, like=bent)]).mean
+    return {"image": store.back(mva.Image(transformed(found.components, turn.T), found.grid))}
+
+
+def mean_warp(head, store):
+    warps = [store.warp(smooth_warp(fibres().grid, 1, 3, seed)) for seed in (1, 2)]
+    return {"mm": 20 * store.vectors(mva.mean(warps).mean)}
+
+
+def shape(dimensions):
+    def case(head, store):
+        *examples, (scan, _) = [[store(each) for each in organ(seed, dimensions)] for seed in range(4)]
+        model = mva.shape_train([tuple(each) for each in examples], points=100).model
+        return {"labels": store.back(mva.shape_fit(scan, model).labels).ravel()}
+
+    return case
+
+
 CASES = {
+    "tensors": tensors,
+    "mean of warps": mean_warp,
+    "shape in 2D": shape(2),
+    "shape in 3D": shape(3),
     "chanvese from a point": from_point(mva.chanvese),
     "local chanvese": lambda head, store: {
         "labels": store.back(mva.chanvese([store(head.t2), store(head.t1)], local=True).mask)

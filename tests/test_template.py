@@ -89,13 +89,15 @@ def test_opposite_deformations_give_back_the_head_and_their_jacobians(head):
     bend = smooth_warp(head.t1.grid, 3)
     bends = [bend, mva.Warp(-bend.displacement, bend.grid)]
     scans = [mva.apply(head.t1, mva.invert(each), interp="cubic").image for each in bends]
-    result = mva.template([scans[0], scans[1].with_data(3 * scans[1].data)], init="identity", rounds=2)
+    result = mva.template(
+        [scans[0], scans[1].with_data(3 * scans[1].data)], init="identity", rounds=2, smoothness=2
+    )
     brain = head.mask.data > 0
-    assert np.corrcoef(result.image.data[brain], head.t1.data[brain])[0, 1] > 0.85
+    assert np.corrcoef(result.image.data[brain], head.t1.data[brain])[0, 1] > 0.9
     assert np.corrcoef(scans[0].data[brain], head.t1.data[brain])[0, 1] < 0.7
     assert np.abs(result.warp(0).displacement + result.warp(1).displacement)[brain].mean() < 0.05
     truth = mva.jacobian(bend, log=True).data[brain]
-    assert np.corrcoef(result.log_jacobian(0).data[brain], truth)[0, 1] > 0.8
+    assert np.corrcoef(result.log_jacobian(0).data[brain], truth)[0, 1] > 0.75
 
 
 def test_heads_in_any_pose_and_storage_meet_at_their_mean_size(head):

@@ -33,6 +33,9 @@ _FAMILIES = (
     "mechanics",
     "masses",
     "oct",
+    "means",
+    "shapes",
+    "tensors",
     "measures",
     "statistics",
     "files",
@@ -46,6 +49,8 @@ _GROUPS = {
     "morph": "Reshape or measure masks and label maps.",
     "oct": "Learn and find the layers of the retina in OCT scans.",
     "phantom": "Make a test object with a known truth.",
+    "shape": "Learn how a shape varies, draw new ones, or find one in a scan.",
+    "tensor": "Fit, map, smooth, resample or convert diffusion tensors.",
     "transform": "Convert, invert or join transforms.",
     "simulate": "Simulate a scan of a tissue map.",
 }
