@@ -30,7 +30,7 @@ def _share_affine(bench: Bench, fixed: int, moving: int) -> tuple[mva.Image, mva
     return bench.read(f"brain/oasis/{fixed}_labels"), labels
 
 
-def _dice(truth: mva.Image, found: mva.Image) -> float:
+def label_dice(truth: mva.Image, found: mva.Image) -> float:
     """The mean over the labels of 100 voxels or more."""
     a, b = (each.data.ravel("F").astype(int) for each in (truth, found))
     in_a, in_b, in_both = (np.bincount(each, minlength=256)[1:] for each in (a, b, a[a == b]))
@@ -43,7 +43,7 @@ def _scores(path: str, truth: mva.Image, labels: mva.Image) -> list[float]:
     ratios = mva.jacobian(warp).data
     logs = np.log(ratios[truth.data > 0].clip(1e-3))
     return [
-        _dice(truth, mva.apply(labels, warp, interp="nearest").image),
+        label_dice(truth, mva.apply(labels, warp, interp="nearest").image),
         (ratios <= 0).sum(),
         logs.std(),
         np.abs(logs).mean(),
@@ -51,17 +51,38 @@ def _scores(path: str, truth: mva.Image, labels: mva.Image) -> list[float]:
 
 
 def oasis(bench: Bench) -> None:
-    header("Pair", "mva s", "Dice", "folds", "SD log J", "MB", "greedy s", "Dice", "folds", "SD log J")
+    _beside_greedy(bench, "demons")
+
+
+def lddmm(bench: Bench) -> None:
+    _beside_greedy(bench, "lddmm")
+
+
+def _beside_greedy(bench: Bench, command: str) -> None:
+    header(
+        "Pair",
+        "mva s",
+        "Dice",
+        "folds",
+        "SD log J",
+        "MB",
+        "Energy drift",
+        "greedy s",
+        "Dice",
+        "folds",
+        "SD log J",
+    )
     rows = []
     for pair in PAIRS:
         labels = _share_affine(bench, *pair)
-        ours, theirs = bench.mva(f"demons {OURS}"), bench.greedy(f"{GREEDY} NCC 2x2x2")
-        memory = json.loads(Path("ours.mva.json").read_text())["peak_memory_mb"]
+        ours, theirs = bench.mva(f"{command} {OURS}"), bench.greedy(f"{GREEDY} NCC 2x2x2")
+        report = json.loads(Path("ours.mva.json").read_text())
         rows.append(
             [
                 ours,
                 *_scores("ours_warp.nii.gz", *labels)[:3],
-                memory,
+                report["peak_memory_mb"],
+                report["results"].get("energy_drift", np.nan),
                 theirs,
                 *_scores("greedy.nii.gz", *labels)[:3],
             ]
@@ -79,7 +100,9 @@ def raw_oasis(bench: Bench) -> None:
         seconds = bench.mva(f"demons {first}_t1.nii.gz {second}_t1.nii.gz -o ours.nii.gz")
         bench.mva(f"apply {second}_labels.nii.gz -t ours_warp.nii.gz -o labels.nii.gz")
         folded = json.loads(Path("ours.mva.json").read_text())["results"]["folded_fraction"]
-        rows.append([seconds, _dice(mva.read(f"{first}_labels.nii.gz"), mva.read("labels.nii.gz")), folded])
+        rows.append(
+            [seconds, label_dice(mva.read(f"{first}_labels.nii.gz"), mva.read("labels.nii.gz")), folded]
+        )
         row((fixed, moving), *rows[-1])
     row("mean", *np.mean(rows, axis=0))
 
@@ -231,5 +254,5 @@ def ffd(bench: Bench) -> None:
             ours,
             *_scores("ours_warp.nii.gz", truth, labels)[:2],
             theirs,
-            _dice(truth, mva.read("moved.nii")),
+            label_dice(truth, mva.read("moved.nii")),
         )

@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import atlases
 import biophysics
 import cohorts
 import contours
@@ -31,6 +32,13 @@ SECTIONS = {
         registration.rigid,
         registration.slabs,
         registration.ffd,
+        registration.lddmm,
+        atlases.fuse_brains,
+        atlases.fuse_hippocampi,
+        atlases.fuse_speed,
+        atlases.template,
+        atlases.template_labels,
+        atlases.hypertemplates,
         exchange.exchange,
         tissues.simulated,
         tissues.labelled,

@@ -32,6 +32,21 @@ def ants_rigid(fixed, moving, output, transform):
     shutil.copy(found["fwdtransforms"][0], transform)
 
 
+def joint_fusion(target, output, *atlases):
+    """Within two voxels of any atlas's labels, which spares it the background."""
+    import ants
+
+    images, labels = ([ants.image_read(each.split(",")[side]) for each in atlases] for side in (0, 1))
+    mask = ants.iMath(ants.threshold_image(sum(labels[1:], labels[0]).clone("float"), 0.5, 1e9), "MD", 2)
+    # It reads label 0 as no vote, so the background gets a number.
+    found = ants.joint_label_fusion(
+        ants.image_read(target), mask, images, label_list=[each + 1 for each in labels]
+    )
+    ants.image_write(
+        found["segmentation"].new_image_like((found["segmentation"].numpy() - 1).clip(0)), output
+    )
+
+
 def atropos(scan, mask, output, shrink):
     import ants
 

@@ -17,6 +17,9 @@ ImageOrigin = Literal["auto", "middle", "corner"]
 Interpolation = Literal["auto", "nearest", "linear", "cubic", "labels"]
 LinearMetric = Literal["auto", "ssd", "ncc", "lncc", "cr", "mi", "nmi", "robust"]
 MassPart = Literal[
+    "convergence", "contrast", "separation", "brightness", "margin", "smoothness", "spiculation", "size",
+    "template", "direction", "deformation", "2dpca",
+]  # fmt: skip
 MatrixFormat = Literal["itk", "flirt", "greedy"]
 NoiseModel = Literal["auto", "rician", "gaussian"]
 Normalisation = Literal["auto", "quantiles", "none"]
