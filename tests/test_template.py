@@ -13,7 +13,7 @@ from scipy.linalg import logm
 import mvatools as mva
 from mvatools.anatomy import visits
 from mvatools.anatomy.common_space import centred
-from mvatools.anatomy.templates import weighted_mean
+from mvatools.anatomy.study import weighted_mean
 
 RADII = np.hypot(*(np.indices((96, 96)) - 47.5))
 QUICK = "--init identity --rounds 2 --iterations 20x10x3"

@@ -34,11 +34,17 @@ class Pass:
     """It reads the store's state `number`, and leaves a record for each subject.
 
     A state holds the template so far as `values`, its grid, and the `starts` that lead to the subjects.
+    'survey' takes given starts; 'search' and 'refine' find them. 'average' and 'begin' resample by them.
+    'deform' and 'close', the last round, register. 'settle' takes the mean deformation out of each warp.
     """
 
     number: int
-    kind: Literal["survey", "search", "refine", "average", "deform", "settle"]
+    kind: Literal["survey", "search", "refine", "average", "begin", "deform", "close", "settle"]
     iterations: tuple[int, ...] = ()
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind in ("survey", "search", "refine")
 
     def state(self, offset: int = 0) -> str:
         return f"state-{self.number + offset}"
@@ -86,6 +92,13 @@ def unpacked(values: Array, grid: Grid) -> Image:
     return Image(Layout.stored(grid).unpack(values), grid)
 
 
+def corrected(shifts: Array, correction: Array) -> Array:
+    """The correction, and then the shifts."""
+    both = correction + carried(shifts, correction)
+    unfold(both)
+    return both
+
+
 @one_blas_thread()
 def visit(step: Pass, index: int, name: str, subject: Subject, store: Store, settings: Settings) -> bool:
     with listening(heard := Collector()):
@@ -110,14 +123,13 @@ def _record(step: Pass, index: int, image: Image, store: Store, settings: Settin
         )
         assess(pair, matrix, "mi").judge(None)
         return _survey(image) | {"start": pair.transform(matrix).matrix}
-    if step.kind == "average":
+    if step.kind in ("average", "begin"):
         return _sampled(image, Linear(start), grid, state["levels"][index])
-    if step.kind == "deform":
+    if step.kind != "settle":
         warp = settings.register(unpacked(state["values"], grid), image, start, step.iterations)
         shifts = warp.shifts()
     else:
-        shifts = state["correction"] + carried(store[step.record(index, -1)]["shifts"], state["correction"])
-        unfold(shifts)
+        shifts = corrected(store[step.record(index, -1)]["shifts"], state["correction"])
         warp = Warp.of_shifts(shifts, grid, Linear(start))
     return _sampled(image, warp, grid, state["levels"][index]) | {"shifts": shifts}
 

@@ -115,7 +115,7 @@ def momentum_image(momentum: Array, box: Grid) -> Image:
 
 def packed_momentum(image: Image, box: Grid) -> Array:
     """The reverse of `momentum_image`, for the same image in any axis order."""
-    if image.volume_names != MOMENTUM_NAMES or not np.isfinite(image.data).all():
+    if image.data.shape[3:] != (3,) or not np.isfinite(image.data).all():
         raise InputError("--from-momentum takes a momentum that 'mva lddmm' wrote.")
     turn = box.inverse[:3, :3] @ image.grid.affine[:3, :3]
     order = np.abs(turn).argmax(axis=1)
