@@ -1,4 +1,4 @@
-"""Generated organs and tensor fields, and the example files made of them."""
+"""Generated organs and tensor fields."""
 
 from functools import cache
 
@@ -46,18 +46,3 @@ def signals(tensors, gradients=GRADIENTS):
     decay = b * np.einsum("ni,...ij,nj->...n", directions, matrices_of(tensors.components), directions)
     values = 1000 * tensors.components.any(axis=3, keepdims=True) * np.exp(-decay)
     return mva.Image(values.astype(np.float32), tensors.grid)
-
-
-@cache
-def _contents():
-    files = {"dti.nii.gz": fibres(), "dti2.nii.gz": fibres(0.6), "dwi.nii.gz": signals(fibres())}
-    for seed in (1, 2, 3, 4, 9):
-        files[f"organ{seed}.nii"], files[f"mask{seed}.nii"] = organ(seed)
-    return files | {"organ.npz": mva.shape_train([organ(seed) for seed in range(1, 5)]).model}
-
-
-def write_population_examples():
-    for name, content in _contents().items():
-        mva.write(name, content)
-    np.savetxt("dwi.bval", GRADIENTS[None, :, 3], "%g")
-    np.savetxt("dwi.bvec", (GRADIENTS[:, :3] * [-1, 1, 1]).T, "%.8f")  # FSL reverses x on this grid

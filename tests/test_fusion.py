@@ -92,7 +92,13 @@ def test_what_cannot_be_fused_is_named(head, atlases, cli, scans):
     renamed = replace(head.labels, labels={1: "liver"})
     with pytest.raises(mva.InputError, match="'liver' in atlas 2"):
         fused(head, [atlases[0], (head.t1, renamed)])
-    unlike = [(head.t1, head.t1.with_data(head.mask.data * each)) for each in (1, 2, 3)]
+    with pytest.raises(mva.InputError, match="Atlas 2 shares no label"):
+        fused(head, [atlases[0], (head.t1, head.t1.with_data(head.labels.data * 20))])
+    with pytest.warns(mva.MvaWarning, match="not on its scan's grid"):
+        fused(head, [(head.t1, mva.crop(head.labels, mask=head.mask))])
+    unlike = [
+        (head.t1, head.t1.with_data((head.labels.data + each) % 7 * head.mask.data)) for each in range(7)
+    ]
     with pytest.raises(mva.ResultError, match="hardly agree"):
         fused(head, unlike, method="majority")
     assert "no label map" in cli("fuse t1.nii.gz --atlas head.nii.gz,t2.nii.gz -o x.nii", 2).err

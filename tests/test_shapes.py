@@ -6,7 +6,7 @@ import pytest
 from helpers import dice, image, moved, pose
 from hypothesis import given
 from hypothesis import strategies as st
-from populations import organ, write_population_examples
+from populations import organ
 
 import mvatools as mva
 
@@ -149,8 +149,7 @@ def test_a_model_of_format_1_still_works_and_a_damaged_one_is_refused(tmp_path):
                 mva.read_model(tmp_path / "bad.npz", mva.ShapeModel)
 
 
-def test_bad_input_names_its_cause(cli):
-    write_population_examples()
+def test_bad_input_names_its_cause(cli, example_files):
     mva.write("a.csv", mva.Points(flower(0, 0)))
     mva.write("b.csv", mva.Points(flower(0, 0)[1:]))
     mva.write("solid.nii", organ(1, 3)[0])

@@ -201,3 +201,20 @@ def test_a_patients_folder_is_not_recorded(cli):
         write_series(name, 100 * disc(size).data[None] + 1, tags=lambda _: {"PixelSpacing": [1, 1]})
     cli(f"template Doe_Jane Roe_Jon {QUICK} -o t.nii")
     assert "oe_J" not in Path("t.mva.json").read_text() + Path("t_subjects.tsv").read_text()
+
+
+def test_what_was_not_scanned_has_no_jacobian(head):
+    scans = [head.t1, head.other_t1, mva.crop(head.t1, box=np.s_[:, :, 30:])]
+    with pytest.warns(mva.MvaWarning, match="Image 3 covers only"):
+        result = mva.template(scans, init="identity", rounds=1, iterations=(5, 5, 0))
+    heights = world_points(result.image.grid)[..., 2]
+    missing = np.isnan(result.log_jacobian(2).data)
+    assert missing.sum() > 1000
+    assert heights[missing].max() < scans[2].grid.affine[2, 3] + 9
+    assert np.isfinite(result.log_jacobian(0).data).all()
+
+
+def test_a_whole_head_among_stripped_brains_is_refused(head):
+    brain = head.t1.with_data(head.t1.data * head.mask.data)
+    with pytest.raises(mva.InputError, match="Image 3 shows much more than image 1"):
+        mva.template([brain, brain, head.t1], init="identity")

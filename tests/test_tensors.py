@@ -7,7 +7,7 @@ import pytest
 from helpers import moved, pose, world_points
 from hypothesis import given
 from hypothesis import strategies as st
-from populations import GRADIENTS, fibres, signals, write_population_examples
+from populations import GRADIENTS, fibres, signals
 from scipy.spatial.transform import Rotation
 
 import mvatools as mva
@@ -148,8 +148,7 @@ def test_each_order_is_written_as_its_tool_stores_it(order, expected, cli):
     assert np.allclose(file.get_fdata(), expected)
 
 
-def test_gradient_files_in_any_layout_give_the_true_tensors(cli):
-    write_population_examples()
+def test_gradient_files_in_any_layout_give_the_true_tensors(cli, example_files):
     np.savetxt("table.b", GRADIENTS, header="command history")
     Path("comma.bvec").write_text(
         "x;y;z\r\n" + "".join(f"{x};{y};{z}\r\n" for x, y, z, _ in GRADIENTS).replace(".", ",")
@@ -163,8 +162,7 @@ def test_gradient_files_in_any_layout_give_the_true_tensors(cli):
         assert np.allclose(mva.read_tensors("out.nii").components, fibres().components, atol=1e-8)
 
 
-def test_bad_input_names_its_cause(cli):
-    write_population_examples()
+def test_bad_input_names_its_cause(cli, example_files):
     mva.write("fsl.nii", replace(fibres(), order="fsl"))
     np.savetxt("si.bval", GRADIENTS[:, 3] * 1e6)
     np.savetxt("short.bval", GRADIENTS[1:, 3])
@@ -182,3 +180,21 @@ def test_bad_input_names_its_cause(cli):
         "apply dti.nii.gz --like dti2.nii.gz --interp cubic -o out.nii": "linear or nearest",
     }.items():
         assert cause in cli(line, 2).err
+
+
+def test_six_volumes_and_directions_are_never_moved_as_plain_images(cli):
+    mva.write("dti.nii", fibres())
+    cli("tensor convert dti.nii --to fsl -o fsl.nii")
+    cli("tensor maps dti.nii -o fa.nii --direction v1.nii")
+    mva.write("turn.tfm", mva.Linear(pose([0, 0, 30])))
+    for line in (
+        "convert fsl.nii --orient PIL",
+        "resample fsl.nii --spacing 2",
+        "apply v1.nii -t turn.tfm --like fa.nii",
+    ):
+        assert "must turn with the" in cli(f"{line} -o x.nii", 2).err
+
+
+def test_tensors_in_other_units_are_not_averaged():
+    with pytest.raises(mva.InputError, match="one unit"):
+        mva.mean([fibres(), mva.Tensors(1000 * fibres().components, fibres().grid)])

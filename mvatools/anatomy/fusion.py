@@ -14,7 +14,7 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box
 from mvatools.core.labels import label_values, looks_like_labels
-from mvatools.core.layout import Layout
+from mvatools.core.layout import Layout, reorient
 from mvatools.core.messages import warn
 from mvatools.kernels.separable import finite_values
 from mvatools.registration.deformable import demons
@@ -146,6 +146,10 @@ class _Panel:
         present = np.unique(runs[np.append(True, runs[1:] != runs[:-1])])
         if not present.any():
             raise InputError(f"The label map of atlas {number} is empty.")
+        if len(self._values) > 1 and set(self._values[1:]).isdisjoint(present.tolist()):
+            raise InputError(f"Atlas {number} shares no label with those before it; number the labels alike.")
+        if not reorient(labels, image.grid.orientation).grid.matches(image.grid):
+            warn(f"The labels of atlas {number} are not on its scan's grid. Check that they are that scan's.")
         for value, name in (labels.labels or {}).items():
             if name != f"label {value}" and self._names.setdefault(value, name).casefold() != name.casefold():
                 raise InputError(

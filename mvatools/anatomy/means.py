@@ -26,6 +26,7 @@ from mvatools.transforms.tensor_fields import PositiveField, apply_to_tensors
 from mvatools.transforms.warp import Warp
 
 Member = Linear | Warp | Tensors | Image
+_OTHER_UNITS = 200
 _KINDS = {Linear: "linear transform", Warp: "warp", Tensors: "tensor image", Image: "image"}
 
 
@@ -145,11 +146,18 @@ def _of_images(pairs: Iterable[tuple[Image, float]], grid: Grid) -> Mean:
 
 def _of_tensors(pairs: Iterable[tuple[Tensors, float]], first: Tensors, metric: options.TensorMetric) -> Mean:
     running, kept, whole = _Running(first.grid, symmetric.TIMES_IN_MATRIX), [], 0.0
+    sizes: list[float] = []
     for number, (tensors, weight) in enumerate(pairs, 1):
         if not tensors.grid.matches(first.grid):
             onto_grid(Image(tensors.components[..., 0], tensors.grid), first.grid, f"input {number}")
             tensors = apply_to_tensors(tensors, like=first, metric=metric).tensors
         positive = PositiveField.of(tensors, f"tensors of input {number}")
+        sizes.append(float(np.median(np.abs(positive.rows).max(axis=1))))
+        if not 1 / _OTHER_UNITS < sizes[-1] / sizes[0] < _OTHER_UNITS:
+            raise InputError(
+                f"The tensors of input {number} are {sizes[-1] / sizes[0]:.3g} times the first's. "
+                "Give all in one unit."
+            )
         running.add(positive.logarithms()[:6], positive.given * np.float32(weight))
         kept += [(positive, weight)] * (metric == "affine-invariant")
         whole += weight
@@ -189,18 +197,13 @@ def _of_warps(pairs: Iterable[tuple[Warp, float]], grid: Grid, total: bool) -> M
         if warp.is_velocity and total:
             raise InputError(f"Input {number} is a velocity, which holds no linear start; leave out --total.")
         if not warp.is_velocity:
-            shifts = _turned(to_voxels @ warp.start.inverse().matrix[:3, :3], warp.residual())
-            velocity = _turned(to_world, logarithm(shifts))
+            velocity = _turned(to_world, logarithm(warp.shifts()))
         running.add(velocity, weight)
         starts.append((warp.start, weight))
     still = Linear(planar=all(start.planar for start, _ in starts))
     start = _of_linear(starts, grid.centre_ras).mean if total else still
     shifts = exponential(_turned(to_voxels, running.mean))
-    packed = grid.affine[:, [2, 1, 0, 3]]
-    moved = positions(
-        placement(start.matrix @ packed - packed, start.matrix[:3, :3] @ to_world), shifts, shifts.shape[1:]
-    )
-    result = running.result(Warp(moved.T, grid, start), running.weight > 0)
+    result = running.result(Warp.of_shifts(shifts, grid, start), running.weight > 0)
     result = replace(result, velocity=Warp(running.mean.T, grid, still, is_velocity=True))
     if (folded := np.mean(determinants(shifts, np.eye(3)) <= 0)) > 1e-3:
         raise ResultError(

@@ -35,6 +35,7 @@ from mvatools.transforms.warp import Warp
 _MEAN_BLUR = 0.7  # a sigma, in voxels
 # A mean of fewer scans shows each as a ghost, which it would then match. They start from the first alone.
 _CROWD = 8
+_WHOLE_HEAD = 1.5  # times the brain, at least
 
 
 def weighted_mean(records: Iterable[Record], *, by_volume: bool) -> tuple[Array, Array, Any]:
@@ -112,6 +113,9 @@ class Study:
         starts, grids = np.array([each["start"] for each in records]), [grid_of(each) for each in records]
         if len({each.is_slice for each in grids}) > 1:
             raise InputError("Some images are single slices and others volumes; a template takes one kind.")
+        _check_stripped_alike(
+            np.array([each["object"] for each in records]), [name for name, _ in self.members]
+        )
         if found:
             starts = centred(starts, self.weights, before.centre_ras, self.reference or None)
         grid = covering_grid(grids[self.reference], grids[: self.count], starts, margin=found)
@@ -156,6 +160,17 @@ class Study:
         warp = Warp.of_shifts(shifts, grid, Linear(state["starts"][-1]))
         values = Layout.stored(grid).pack(resample(source, [warp], grid, "cubic", "edge").image.data)
         return {"values": values.clip(np.nanmin(source.data), np.nanmax(source.data)), "origin": shifts}
+
+
+def _check_stripped_alike(objects: Array, names: list[str]) -> None:
+    sizes, stripped = objects[:, 0], objects[:, 1] > 0
+    if 0 < stripped.sum() < len(stripped) and np.median(sizes[~stripped]) > _WHOLE_HEAD * np.median(
+        sizes[stripped]
+    ):
+        raise InputError(
+            f"{names[stripped.argmin()]} shows much more than {names[stripped.argmax()].lower()}, which is "
+            "stripped of its surroundings. Strip all or none; see 'mva brain-mask'."
+        )
 
 
 def _as_blurred_as_a_mean(image: Image) -> Image:

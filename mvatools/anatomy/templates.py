@@ -28,14 +28,14 @@ from mvatools.core.messages import note, track, warn
 from mvatools.kernels.separable import finite_values, gaussian
 from mvatools.registration.deformable import check_settings
 from mvatools.registration.linear import Start
-from mvatools.transforms.determinant import jacobian
+from mvatools.transforms.determinant import determinants
 from mvatools.transforms.linear import Linear
 from mvatools.transforms.warp import Warp
 
 Spread = Callable[[Callable[..., Any], list[tuple[Any, ...]]], Iterable[Any]]
 MOST_SUBJECTS, MOST_ROUNDS = 100_000, 50
 _LEAST_CORRELATION, _STRAY = 0.15, 2.5
-_DETAIL_VOXELS = 4.0
+_DETAIL_VOXELS, _WHOLE, _TURNED_TRACE = 4.0, 0.95, 2.0
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,12 @@ class TemplateResult:
     deviation: Image  # of the aligned subjects about their mean
     mean_displacement_voxels: float  # the length of the mean deformation, averaged over the object
     correlations: list[float]  # of the details of each aligned subject with the mean of the others
+    coverage: list[float]  # the share of the template's object that each subject's scan reaches
     starts: list[Linear]
     warp: Callable[[int], Warp] = field(repr=False)  # from the template to a subject, counted from 0
+    # Above 0 where that subject is larger, its linear transform aside. NaN where the object was not scanned.
+    log_jacobian: Callable[[int], Image] = field(repr=False)
     hypertemplate_warp: Warp | None = None
-
-    def log_jacobian(self, index: int) -> Image:
-        """Above 0 where the subject is larger than the template, its linear transform aside."""
-        return jacobian(self.warp(index), log=True)
 
     @property
     def volume_ratios(self) -> list[float]:
@@ -127,17 +126,23 @@ def _result(study: Study, last: Pass) -> TemplateResult:
     mean = unpacked(state["mean"] * np.float32(brightness) + np.float32(background), grid)
     inside = state["mean"] > 0.5 * state["mean"][state["mean"] >= state["mean"].mean()].mean()
     scale = Layout.stored(grid).grid.spacing_mm / grid.finest_mm
-    correlations, squares = [], np.zeros_like(state["mean"])
+    correlations, coverage, squares = [], [], np.zeros_like(state["mean"])
     for index in range(study.count):
         aligned = study.store[last.record(index)]["values"]
         correlations.append(
             _correlation(study.count * state["mean"] - np.nan_to_num(aligned), aligned, inside)
         )
+        coverage.append(float(np.isfinite(aligned[inside]).mean()))
         squares += np.square(np.nan_to_num(aligned - state["mean"]))
 
     def warp(index: int) -> Warp:
         index = range(study.count)[index]
         return Warp.of_shifts(study.store[last.record(index)]["shifts"], grid, starts[index])
+
+    def log_jacobian(index: int) -> Image:
+        record = study.store[last.record(range(study.count)[index])]
+        logs = np.log(determinants(record["shifts"], np.eye(3)))
+        return unpacked(np.where(inside & np.isnan(record["values"]), np.float32(np.nan), logs), grid)
 
     result = TemplateResult(
         unpacked(state["values"], grid) if study.hypertemplate else mean,
@@ -145,8 +150,10 @@ def _result(study: Study, last: Pass) -> TemplateResult:
         unpacked(np.sqrt(squares / (study.count - 1)) * np.float32(brightness), grid),
         float(np.linalg.norm(state["drift"][:, inside].T * scale, axis=1).mean()),
         correlations,
+        coverage,
         starts[: study.count],
         warp,
+        log_jacobian,
         Warp.of_shifts(state["origin"], grid, starts[-1]) if study.hypertemplate else None,
     )
     for text in state["warnings"]:
@@ -176,3 +183,11 @@ def _judge(result: TemplateResult) -> None:
     for number, each in enumerate(result.correlations, 1):
         if 1 - each > _STRAY * max(1 - usual, 0.1):
             warn(f"Image {number} fits the template by a correlation of {each:.2f}, and most by {usual:.2f}.")
+    for number, (share, start) in enumerate(zip(result.coverage, result.starts), 1):
+        if share < _WHOLE * np.median(result.coverage):
+            warn(f"Image {number} covers only {share:.0%} of the anatomy, so its size is a guess.")
+        if np.trace(start.matrix[:3, :3]) < _TURNED_TRACE * np.cbrt(abs(np.linalg.det(start.matrix))):
+            warn(
+                f"Image {number} had to be turned by over 60 degrees. "
+                "If its header is wrong, it may be mirrored too."
+            )

@@ -178,19 +178,29 @@ def _solved(matrices: Array, sides: Array) -> Array:
 
 
 def _check_frame(maps: TensorMaps, tissue: Array, frame: Array) -> None:
-    """Fibres run on into their neighbours. Warn if they would do so far better with an axis reversed."""
+    """Fibres run on into their neighbours. Warn if they would do so far better with the axes changed."""
     grid, fa = maps.fa.grid, maps.fa.data.reshape(tissue.shape)
     fibres = tissue & (fa > 0.3) & (fa < 1)
     if len(voxels := np.argwhere(fibres)) < _FIBRES / 10 or grid.is_slice:
         return
     voxels = voxels[:: 1 + len(voxels) // _FIBRES]
-    own, scores = maps.direction.data[tuple(voxels.T)], np.zeros(4)
-    for (at, signs), way in itertools.product(enumerate(1 - 2 * np.eye(4, 3, -1)), (-2, 2)):
-        steps = (own @ frame * signs) @ frame.T @ grid.inverse[:3, :3].T * way * grid.spacing_mm.mean()
+    signs, orders = 1 - 2 * np.eye(4, 3, -1), [[1, 0, 2], [2, 1, 0], [0, 2, 1]]
+    changes = [np.diag(each) for each in signs] + [
+        np.eye(3)[order] * each for order in orders for each in signs
+    ]
+    own, scores = maps.direction.data[tuple(voxels.T)], np.zeros(len(changes))
+    for (at, change), way in itertools.product(enumerate(changes), (-2, 2)):
+        steps = own @ frame @ change @ frame.T @ grid.inverse[:3, :3].T * way * grid.spacing_mm.mean()
         ahead = tuple(np.rint(voxels + steps).astype(int).clip(0, np.subtract(tissue.shape, 1)).T)
         scores[at] += (fibres[ahead] * (own * maps.direction.data[ahead]).sum(axis=1) ** 8).sum()
     if scores.max() > _CLEARLY_BETTER * scores[0]:
+        faults = [
+            "x reversed",
+            "y reversed",
+            "z reversed",
+            *(f"{pair} swapped" for pair in ("x and y", "x and z", "y and z") for _ in signs),
+        ]
         warn(
-            f"Fibres would line up better with the gradients' {'xyz'[scores.argmax() - 1]} reversed, so the "
+            f"Fibres would line up better with the gradients' {faults[scores.argmax() - 1]}, so the "
             "directions are probably wrong; FA and diffusivity are not. Check --bvec-frame."
         )

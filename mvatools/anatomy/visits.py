@@ -121,7 +121,10 @@ def _record(step: Pass, index: int, image: Image, store: Store, settings: Settin
         matrix = rough_affine(
             pair, pair.local(Linear(start)), settings.seed, everywhere=step.kind == "search"
         )
-        assess(pair, matrix, "mi").judge(None)
+        if (fit := assess(pair, matrix, "mi")).fault:
+            other = "the hypertemplate" if settings.geodesic else "image 1"
+            raise ResultError(f"It cannot be aligned with {other}. {fit.fault}")
+        fit.judge(None)
         return _survey(image) | {"start": pair.transform(matrix).matrix}
     if step.kind in ("average", "begin"):
         return _sampled(image, Linear(start), grid, state["levels"][index])
@@ -135,14 +138,18 @@ def _record(step: Pass, index: int, image: Image, store: Store, settings: Settin
 
 
 def _survey(image: Image) -> Record:
-    """The grid, the background's value, and how far above it the object usually is."""
+    """The grid; the background's value and the object's above it; its size, and if it is stripped."""
     background = background_value(image.data)
     values = without_ct_padding(subsample(image.data).astype(np.float32)) - np.float32(background)
     values = values[np.isfinite(values)]
     if not values.size or values.min() == values.max():
         raise InputError("The image is constant: nothing to align.")
     bright = values[values > values.mean()]
-    return grid_record(image.grid) | {"levels": np.array([background, abs(np.median(bright)) or 1])}
+    size = np.mean(values > np.median(bright) / 3) * image.grid.size * image.grid.voxel_ml
+    return grid_record(image.grid) | {
+        "levels": np.array([background, abs(np.median(bright)) or 1]),
+        "object": np.array([size, np.mean(values == values.min()) > 0.3]),
+    }
 
 
 def _sampled(image: Image, transform: Linear | Warp, grid: Grid, levels: Array) -> Record:

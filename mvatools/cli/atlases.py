@@ -205,7 +205,7 @@ def template(
         logs.content = partial(result.log_jacobian, index)
     run.afterwards.append(partial(remove_work, folder))
     run.parameters["init"] = [each.text for each in init or ()] or "auto"
-    run.record(result, "mean_displacement_voxels", "correlations")
+    run.record(result, "mean_displacement_voxels", "correlations", "coverage")
     size = run.record_grid(result.image)
     run.summary = f"{len(image)} scans in {size}, least correlation {min(result.correlations):.2f}"
     run.picture(lambda draw: draw.template(result.image, result.mean, result.deviation))
@@ -250,6 +250,7 @@ def _table(run: Run, result: "TemplateResult", sources: list[Source], files: lis
             "warp": files[index][0].path,
             "log_jacobian": files[index][1].path,
             "linear_volume_ratio": result.volume_ratios[index],
+            "coverage": result.coverage[index],
             "correlation": result.correlations[index],
         }
         for index, source in enumerate(sources)

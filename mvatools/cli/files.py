@@ -79,7 +79,7 @@ def convert(
 ) -> None:
     """Store an image in another format or axis order, keeping its values. DICOM gets a BIDS sidecar."""
     paths.check_seg_target(output.path, like is not None)
-    from mvatools.io.writing import conversion
+    from mvatools.io.writing import conversion, oriented
 
     chosen = like or image
     chosen.text = paths.with_series(chosen.text, series)
@@ -87,7 +87,7 @@ def convert(
     if like:
         run.load(like, listing="always")
     assert image.loaded
-    stored = image.image if orient is None else mvatools.reorient(image.image, orient)
+    stored = oriented(image.image, orient)
     output.content = conversion(output.path, stored, image.loaded, like.loaded if like else None)
     run.results = {"shape": stored.data.shape, "orientation": stored.grid.orientation}
     run.summary = f"{'x'.join(map(str, stored.data.shape))}, {stored.grid.orientation}"

@@ -118,7 +118,6 @@ def apply(
     Points travel from the fixed space to the moving one, the opposite way to an image.
     Tensors turn with the anatomy.
     """
-    from mvatools.core.tensors import looks_like_tensors
 
     assert image.loaded
     is_points = image.loaded.format in ("points", "mesh")
@@ -147,11 +146,8 @@ def apply(
         run.summary = f"tensors reoriented, {turned.overlap:.0%} of the grid covered"
         run.picture(lambda _: tensor_pictures().directions(turned.tensors, "Reoriented"))
         return
-    if metric != options.TENSOR_METRIC or (not is_points and looks_like_tensors(image.image)):
-        raise InputError(
-            "Tensors must turn with the anatomy, and this file does not say that it holds them, or how. "
-            "Give --tensor-order fsl, mrtrix or dipy; if they are none, part them with 'mva edit split'."
-        )
+    if metric != options.TENSOR_METRIC:
+        raise InputError("--metric is for tensors. If these are six volumes, give their --tensor-order.")
     if is_points:
         output.content = moved = mvatools.apply_to_points(image.points, chain)
         run.results, run.summary = {"points": len(moved.ras)}, f"{len(moved.ras)} points"

@@ -106,3 +106,12 @@ def looks_like_tensors(image: Image) -> bool:
     return bool(below.any()) and any(
         signed == sorted(each[np.triu_indices(3, 1)]) for each in _ENTRIES.values()
     )
+
+
+def check_not_tensors(image: Image, remedy: str) -> None:
+    """Components that follow the voxel axes would be wrong on other axes."""
+    if looks_like_tensors(image):
+        raise InputError(
+            "These six volumes look like tensors, which must turn with the grid. "
+            f"{remedy} with --tensor-order fsl, mrtrix or dipy; if they are none, use 'mva edit split'."
+        )

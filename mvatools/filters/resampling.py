@@ -11,6 +11,7 @@ from mvatools.core.image import Image, stack_volumes
 from mvatools.core.layout import Layout
 from mvatools.core.messages import note, warn
 from mvatools.core.options import Interpolation
+from mvatools.core.tensors import check_not_tensors
 from mvatools.kernels.separable import finite_values, gaussian
 from mvatools.transforms import resample as sampler
 from mvatools.transforms.linear import Linear
@@ -34,6 +35,7 @@ def resample(
     'auto' is a cubic B-spline, held within the image's range, or for a label map a vote. An axis
     that becomes coarser is smoothed first, except under 'nearest'.
     """
+    check_not_tensors(image, "Use 'mva tensor resample'")
     check_choice("interp", interp, Interpolation)
     if image.acquisition is not None:
         raise InputError("The image is a sinogram, whose axes are not lengths; resample its reconstruction.")

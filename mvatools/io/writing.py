@@ -18,7 +18,7 @@ from mvatools.core.messages import warn
 from mvatools.core.options import MatrixFormat
 from mvatools.core.points import Points
 from mvatools.core.stack import Stack
-from mvatools.core.tensors import Tensors
+from mvatools.core.tensors import Tensors, check_not_tensors
 from mvatools.core.trained import Trained
 from mvatools.detection.oct.tracing import Tracing
 from mvatools.io import arrays, itk, matrices, meshes, models, nifti, paths, point_files, tables, tracings
@@ -184,6 +184,13 @@ def _is_our_sidecar(path: str) -> bool:
     return False
 
 
+def oriented(image: Image, orient: str | None) -> Image:
+    if orient is None or orient.upper() == image.grid.orientation:
+        return image
+    check_not_tensors(image, "Use 'mva tensor resample --like'")
+    return reorient(image, orient)
+
+
 def convert(
     source: PathLike,
     target: PathLike,
@@ -200,7 +207,7 @@ def convert(
     check_writable(name)
     chosen = paths.with_series(os.fspath(source if like is None else like), series)
     loaded, scan = (load(chosen), None) if like is None else (load(source), load(chosen, listing="always"))
-    image = loaded.image() if orient is None else reorient(loaded.image(), orient)
+    image = oriented(loaded.image(), orient)
     files = conversion(name, image, loaded, scan)
     paths.check_distinct([file for each in (loaded, scan) if each for file in each.files], list(files))
     _publish(files)

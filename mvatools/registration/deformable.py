@@ -209,6 +209,8 @@ def check_settings(
     check_choice("metric", metric, options.DeformableMetric)
     check_range("--smoothness", smoothness, 0.5, 10)
     check_range("--seed", seed, 0)
+    if isinstance(iterations, str):
+        raise InputError("iterations takes a count for each level, as in (40, 30, 10).")
     if not 0 < len(iterations) <= MAX_LEVELS or not all(0 <= count <= MAX_ITERATIONS for count in iterations):
         raise InputError(
             f"--iterations takes 1 to {MAX_LEVELS} counts of 0 to {MAX_ITERATIONS}, as in 40x30x10."

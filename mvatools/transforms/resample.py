@@ -14,6 +14,7 @@ from mvatools.core.labels import label_values, looks_like_labels
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.core.options import Interpolation
+from mvatools.core.tensors import check_not_tensors
 from mvatools.kernels.interpolate import sample_cubic, sample_labels, sample_linear
 from mvatools.kernels.separable import fill_gaps
 from mvatools.transforms.chain import Chain, Transform
@@ -45,7 +46,12 @@ def apply(
     check_choice("interp", interp, Interpolation)
     if not isinstance(image, Image):
         raise InputError("apply takes an image; see apply_to_points and apply_to_tensors.")
+    check_not_tensors(image, "Use 'mva apply'")
     chain = Chain.of(transforms)
+    if chain.steps and image.volume_names == ("R", "A", "S"):
+        raise InputError(
+            "Directions must turn with the anatomy. Apply to the tensors, then use 'mva tensor maps'."
+        )
     grid = chain.output_grid(like)
     image, interp = choose_interpolation(image, interp, "linear")
     is_whole = fill is None or (float(fill).is_integer() and abs(fill) < 2**31)

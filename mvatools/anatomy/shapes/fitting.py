@@ -87,7 +87,7 @@ def shape_fit(
             + " Cut one slice with 'mva edit crop'." * (len(model.axes) == 2)
         )
     space = Space.of(target.grid, model.axes)
-    if is_scan and not (looks_like_labels(target) and len(np.unique(target.data)) <= 2):
+    if is_scan and not (looks_like_labels(target) and len(np.unique(target.data)) <= 8):
         return _in_scan(target, model, space, point, strict)
     from mvatools.anatomy.shapes.correspondence import Template
 
