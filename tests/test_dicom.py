@@ -1,9 +1,7 @@
-"""DICOM in, DICOM SEG out, and the sidecar."""
+"""DICOM series: which files belong together, and where they lie."""
 
 import json
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import nibabel
@@ -11,7 +9,8 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from foreign import AXIAL, LPS, enhanced, instance, item, mosaics, plane_tags, recompress, save, slices
+from dicom_cases import OBLIQUE, SERIES, STACK, TILTED, check
+from foreign import AXIAL, enhanced, instance, item, mosaics, plane_tags, save, slices
 from helpers import files_here, pose
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,23 +18,12 @@ from pydicom import uid
 from scipy.ndimage import map_coordinates
 
 import mvatools as mva
-from mvatools.io.dicom import pixels, seg_export, series
+from mvatools.io.dicom import pixels, series
 
-SERIES = np.random.default_rng(0).integers(0, 4000, (7, 6, 5, 3)).astype(np.uint16)
-STACK = SERIES[..., 0]
-OBLIQUE = pose([25, -130, 70]) @ AXIAL
-TILTED = AXIAL + np.outer([0, 1, 0, 0], [0, 0, 1, 0])
 SHARED = (
     "ge_anatomical generic_implicit generic_nonsquare hitachi_oblique philips_classic philips_dti "
     "philips_enhanced pet_slice_rescale jpeg_lossless jpeg_ls jpeg2000 rle siemens_mosaic ge_epi"
 )
-
-
-def check(found, data, affine=AXIAL):
-    expected = mva.Image(data, mva.Grid(data.shape[:3], affine))
-    found = mva.reorient(found, expected.grid.orientation)
-    assert found.grid.matches(expected.grid)
-    np.testing.assert_allclose(found.data, expected.data, rtol=1e-6, atol=1e-5)
 
 
 def sampled(image, points):
@@ -80,64 +68,6 @@ def test_a_series_lies_where_itk_puts_it_and_each_slice_has_its_scale(affine, cl
         expected = np.multiply(theirs.TransformIndexToPhysicalPoint(corner.tolist()), [-1, -1, 1])
         assert np.allclose(ours.grid.to_world(corner), expected, atol=1e-3)
     assert np.allclose(ours.data, STACK * (0.5 + np.arange(5)) - np.arange(5))
-
-
-@pytest.mark.parametrize(("peak", "dtype"), [(4000, np.int16), (65000, np.float32)])
-def test_ct_is_in_hounsfield_units_and_never_wraps(peak, dtype, cli):
-    stored = STACK.copy()
-    stored[0, 0, 4] = peak
-    save("s", slices(stored, RescaleSlope=1, RescaleIntercept=-1024))
-    check(found := mva.read("s"), stored - 1024.0)
-    assert found.data.dtype == dtype
-
-
-def test_unused_bits_are_dropped_and_the_sign_is_kept(cli):
-    signed = STACK.astype(np.int16) - 2000
-    save("s", slices(signed & 0x0FFF | 0x4000, BitsStored=12, HighBit=11))
-    check(mva.read("s"), signed)
-
-
-@pytest.mark.parametrize("syntax", ["rle", "jpegls", "jpeg", "j2k", "implicit", "big", "deflated", "bare"])
-def test_every_encoding_gives_the_same_voxels(syntax, cli):
-    data = np.tile(STACK, (5, 6, 1))
-    os.mkdir("s")
-    for number, file in enumerate(slices(data)):
-        name = f"s/{number}"
-        if syntax in ("rle", "jpegls"):
-            file.compress(uid.RLELossless if syntax == "rle" else uid.JPEGLSLossless)
-        elif syntax in ("implicit", "bare", "deflated"):
-            plain = uid.DeflatedExplicitVRLittleEndian if syntax == "deflated" else uid.ImplicitVRLittleEndian
-            file.file_meta.TransferSyntaxUID = plain
-        elif syntax == "big":
-            file.file_meta.TransferSyntaxUID, file.PixelData = (
-                uid.ExplicitVRBigEndian,
-                file.pixel_array.byteswap().tobytes(),
-            )
-        if syntax == "bare":
-            del file.file_meta
-        pydicom.dcmwrite(
-            name, file, implicit_vr=syntax == "bare" or None, enforce_file_format=syntax != "bare"
-        )
-        if syntax in ("jpeg", "j2k"):
-            recompress(name, syntax)
-    check(mva.read("s"), data)
-
-
-def test_damaged_lossless_jpeg_is_refused_though_its_decoder_goes_on(cli):
-    save("s", slices(np.tile(STACK, (5, 6, 1))[..., :1]))
-    recompress("s/IM0000", "jpeg")
-    content = Path("s/IM0000").read_bytes()
-    Path("s/IM0000").write_bytes(content[:-300] + b"\xff\xd9" + content[-298:])
-    assert cli("info s", status=2).err.count("\n") == 1
-
-
-def test_a_missing_decoder_is_named(cli, monkeypatch):
-    files = slices(STACK)
-    for file in files:
-        file.compress(uid.JPEGLSLossless)
-    save("s", files)
-    monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLSLossless), "_available", {})
-    assert "mvatools[jpeg]" in cli("convert s -o x.nii", status=2).err
 
 
 @pytest.mark.parametrize("affine", [AXIAL, OBLIQUE])
@@ -371,200 +301,6 @@ def test_too_many_files_are_refused(cli, monkeypatch):
     assert "over 4 files" in cli("info s", status=2).err
 
 
-def test_the_sidecar_is_in_bids_units_and_spares_a_strangers(cli, report):
-    save("s", slices(STACK, RepetitionTime=2300, EchoTime=2.98, FlipAngle=9, MagneticFieldStrength=3))
-    for _ in range(2):
-        cli("convert s -o x.nii.gz")
-    expected = {"Modality": "MR", "RepetitionTime": 2.3, "EchoTime": 0.00298, "FlipAngle": 9}
-    assert expected.items() <= json.loads(Path("x.json").read_text()).items()
-    assert report("x.mva.json")["outputs"]["image_sidecar"]["path"] == "x.json"
-    assert "Two outputs" in cli("convert s -o y.nii --report y.json", status=2).err
-    Path("x.json").write_text('{"TaskName": "rest"}')
-    with pytest.warns(mva.MvaWarning, match="left as it is"):
-        mva.convert("s", "x.nii.gz")
-    assert Path("x.json").read_text() == '{"TaskName": "rest"}'
-
-
-def test_planted_identifiers_reach_no_output(cli):
-    planted = {"PatientName": "Surnamex^Forenamex", "PatientID": "ID998877", "PatientBirthDate": "19010203"}
-    for keyword in (
-        "SeriesDescription",
-        "ProtocolName",
-        "ImageComments",
-        "SequenceName",
-        "ManufacturerModelName",
-    ):
-        planted[keyword] = "t1_Surnamex"
-    folder = "SURNAMEX_FORENAMEX_1901-02-03/ID998877"
-    for number in (1, 2):
-        save(folder, slices(STACK, TILTED, SeriesNumber=number, **planted), f"Surnamex.{number}.{{}}.IMA")
-    said = cli(f"convert {folder} --series 1 -o out/Surnamex_ID998877.nii --qc out/a.png").err
-    said += cli(
-        f"denoise {os.path.abspath(folder)}::2 --mask={folder}/::1 -o {folder}/../x.nii --report out/b.json"
-    ).err
-    said += cli(f"info {folder} --report out/c.json").out.replace(folder, "")
-    damaged = Path(folder, "Surnamex.1.0.IMA")
-    damaged.write_bytes(damaged.read_bytes()[:-9])
-    said += cli(f"convert {folder}::1 -o x.nii", status=2).err.replace(folder, "")
-    cli(f"info {folder} --report out/d.json")
-    assert len(os.listdir("out")) == 7
-    for content in (said.encode(), *(file.read_bytes() for file in Path("out").iterdir())):
-        assert not [
-            word
-            for word in (b"surnamex", b"forenamex", b"998877", b"19010203", b"1901-")
-            if word in content.lower()
-        ]
-
-
-@pytest.mark.filterwarnings("ignore:The series has no")
-@pytest.mark.parametrize("name", ["philips_enhanced", "siemens_mosaic", "hitachi_oblique"])
-def test_seg_on_real_series_comes_back(name, data, cli):
-    pytest.importorskip("highdicom")
-    mva.write("labels.nii", labels := labels_on(mva.read(data / "dicom" / name).grid))
-    mva.convert("labels.nii", "seg.dcm", like=data / "dicom" / name)
-    check(mva.read("seg.dcm"), labels.data, labels.grid.affine)
-
-
-def test_a_large_seg_leaves_out_empty_frames_and_keeps_an_accented_name(cli, monkeypatch):
-    pytest.importorskip("highdicom")
-    monkeypatch.setattr(seg_export, "_MOST_FRAMES_WITH_EMPTY", 0)
-    save(
-        "s",
-        slices(STACK, SpecificCharacterSet="ISO_IR 100", PatientName="Sürnamex^X", SpacingBetweenSlices=1),
-    )
-    labels = labels_on(mva.Grid(STACK.shape, AXIAL))
-    labels.data[:, :, 2] = 0
-    mva.write("labels.nii", labels)
-    cli("convert labels.nii --like s -o seg.dcm")
-    written = pydicom.dcmread("seg.dcm")
-    assert (written.NumberOfFrames, written.PatientName) == (6, "Sürnamex^X")
-    check(mva.read("seg.dcm"), labels.data[:, :, 1:], AXIAL @ pose([0, 0, 0], [0, 0, 1]))
-
-
-def labels_on(grid):
-    values = np.random.default_rng(0).choice(np.array([0, 3, 17], np.uint8), grid.shape)
-    values[:, :, 0] = 0
-    return mva.Image(values, grid, {3: "liver", 17: "Läsion"})
-
-
-@pytest.mark.parametrize(
-    "files", [slices(STACK, OBLIQUE), [enhanced(STACK, OBLIQUE)], mosaics(SERIES, OBLIQUE)]
-)
-def test_seg_is_what_highdicom_expects_and_comes_back(files, cli):
-    highdicom = pytest.importorskip("highdicom")
-    for file in files:
-        file.PatientID = "ID998877"
-    save("s", files)
-    labels = labels_on(mva.Grid(STACK.shape, OBLIQUE))
-    mva.write("labels.nii", labels)
-    cli("convert labels.nii --like s -o s/seg.dcm")
-    first = Path("s/seg.dcm").read_bytes()
-    cli("convert labels.nii --like s -o s/seg.dcm")
-    assert Path("s/seg.dcm").read_bytes() == first
-    theirs = highdicom.seg.segread("s/seg.dcm")
-    assert (theirs.PatientID, theirs.FrameOfReferenceUID) == ("ID998877", "1.2.4")
-    volume = theirs.get_volume(combine_segments=True)
-    numbers = np.array([0, 3, 17])[volume.array]
-    check(mva.Image(numbers, mva.Grid(numbers.shape, LPS @ volume.affine)), labels.data, OBLIQUE)
-    if len(files) == 5:
-        assert {each[2] for each in theirs.get_source_image_uids()} == {file.SOPInstanceUID for file in files}
-    check(back := mva.read("s::9900"), labels.data, OBLIQUE)
-    assert back.labels == labels.labels
-
-
-@pytest.mark.filterwarnings("ignore:The DICOM series has")
-@pytest.mark.parametrize("heights", [None, [0, 1, 2, 3.5, 5]])
-def test_seg_on_a_tilted_series_lies_on_its_own_slices(heights, cli):
-    pytest.importorskip("highdicom")
-    block = np.zeros((9, 12, 5), np.uint8)
-    block[2:6, 4:9] = 1
-    files = slices(block, AXIAL + np.outer([0, 4, 0, 0], [0, 0, 1, 0]), heights, SliceThickness=4.5)
-    save("s", files)
-    scan = mva.read("s")
-    mva.write("labels.nii", scan.with_data(scan.data, labels={}))
-    cli("convert labels.nii --like s -o seg.dcm")
-    assert np.array_equal(pydicom.dcmread("seg.dcm").pixel_array, block.T)
-    back = mva.read("seg.dcm")
-    assert back.grid.matches(scan.grid) and (heights or np.array_equal(back.data, scan.data))
-
-
-@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP", "overlapping"])
-def test_other_tools_segs_with_empty_slices_left_out(kind, cli):
-    highdicom = pytest.importorskip("highdicom")
-    blank = dict.fromkeys(
-        [
-            "PatientID",
-            "PatientName",
-            "PatientBirthDate",
-            "PatientSex",
-            "AccessionNumber",
-            "StudyID",
-            "StudyDate",
-            "StudyTime",
-        ],
-        "",
-    )
-    masks = np.stack([STACK < 1000, (500 if kind == "overlapping" else 3000) < STACK], 3)
-    masks[:, :, 1:3] = 0
-    shares = masks * (0.2 if kind == "FRACTIONAL" else 1)
-    tissue = pydicom.sr.coding.Code("85756007", "SCT", "Tissue")
-    highdicom.seg.Segmentation(
-        slices(STACK, SliceThickness=3, SpacingBetweenSlices=3, **blank),
-        shares.transpose(2, 1, 0, 3).astype(np.float32 if kind == "FRACTIONAL" else np.uint8),
-        "BINARY" if kind == "overlapping" else kind,
-        [
-            highdicom.seg.SegmentDescription(n, name, tissue, tissue, "MANUAL")
-            for n, name in ((1, "a"), (2, "b"))
-        ],
-        *("1.2.6", 5, "1.2.7", 1, "maker", "model", "1", "1"),
-    ).save_as("seg.dcm")
-    cli("convert seg.dcm -o x.nii")
-    found, is_crisp = mva.read("x.nii"), kind in ("BINARY", "LABELMAP")
-    check(found, masks @ [1, 2] if is_crisp else shares)
-    assert found.labels == {1: "a", 2: "b"} if is_crisp else found.volume_names == ("a", "b")
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("labels.nii -o x.dcm", "--like"),
-        ("labels.nii --like s -o x.nii", ".dcm"),
-        ("labels.nii --like labels.nii -o x.dcm", "not DICOM"),
-        ("s --like s -o x.dcm", "no label map"),
-        ("far.nii --like s -o x.dcm", "barely overlaps"),
-        ("labels.nii --like s -o s/1.dcm", "also an input"),
-    ],
-)
-def test_a_bad_seg_request_is_refused(line, cause, cli):
-    pytest.importorskip("highdicom")
-    save("s", slices(STACK), "{}.dcm")
-    mva.write("labels.nii", labels_on(mva.Grid(STACK.shape, AXIAL)))
-    mva.write("far.nii", labels_on(mva.Grid(STACK.shape, pose([0, 0, 0], [99, 0, 0]) @ AXIAL)))
-    assert cause in cli(f"convert {line}", status=2).err
-
-
-def test_seg_without_its_extra_names_the_install_command(cli, monkeypatch):
-    save("s", slices(STACK))
-    monkeypatch.setitem(sys.modules, "highdicom", None)
-    assert "mvatools[seg]" in cli("convert s --like s -o x.dcm", status=2).err
-
-
-@pytest.mark.filterwarnings("ignore:The DICOM series has")
-def test_seg_on_slices_of_two_thicknesses_comes_back_solid(cli):
-    pytest.importorskip("highdicom")
-    save(
-        "s",
-        slices(
-            np.ones((4, 5, 8), np.uint8),
-            heights=[0, 1, 2, 3, 5, 7, 9, 11],
-            each=lambda index, _: {"SliceThickness": 3 + 3 * (index > 3)},
-        ),
-    )
-    cli("threshold s --at 0.5 -o labels.nii")
-    cli("convert labels.nii --like s -o seg.dcm")
-    assert mva.read("seg.dcm").data.shape == (4, 5, 12) and mva.read("seg.dcm").data.all()
-
-
 @pytest.mark.filterwarnings("ignore:The DICOM folder holds 2 patients")
 @pytest.mark.parametrize(
     ("keyword", "values"), [("PatientID", "AB"), ("KVP", (80, 140)), ("ConvolutionKernel", ("BONE", "SOFT"))]
@@ -576,24 +312,8 @@ def test_other_patients_and_beams_are_other_series(keyword, values, cli):
     assert [each["patient"] for each in listed] == [1, 1 + (keyword == "PatientID")]
 
 
-def test_the_sidecar_lists_what_changes_and_never_outlives_its_image(cli):
-    save("s", slices(SERIES, RepetitionTime=20, each=lambda _, volume: {"FlipAngle": 5 + 10 * volume}))
-    cli("convert s -o x.nii")
-    cli("convert x.nii -o x.nii.gz")
-    assert json.loads(Path("x.json").read_text())["FlipAngle"] == [5, 15, 25]
-    cli("edit crop x.nii --box 0:3,0:3,0:3 -o other.nii")
-    cli("convert other.nii -o x.nii")
-    assert "FlipAngle" not in Path("x.json").read_text()
-
-
 def test_a_gap_among_rounded_positions_is_found(cli):
     save(
         "s", slices(np.ones((3, 4, 8), np.uint8), heights=np.array([0, 0.6, 1.3, 1.9, 3.1, 3.8, 4.4, 5]) / 3)
     )
     assert "missing: after slice 4" in cli("convert s -o x.nii", status=2).err
-
-
-def test_a_short_name_is_hidden_too(cli):
-    save("s", slices(STACK, PatientName="Xx^Yy", Manufacturer="Yy Xx"))
-    cli("convert s -o Xx_Yy.nii")
-    assert not any("Xx" in Path(name).read_text() for name in ("Xx_Yy.json", "Xx_Yy.mva.json"))

@@ -7,30 +7,25 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from mvatools.biophysics.body import Body, Deformation, shown_by_apply
+from mvatools.biophysics.coarsening import element_labels
 from mvatools.biophysics.drift import Drift
 from mvatools.biophysics.edge_pull import EdgePull
-from mvatools.biophysics.elements import CORNERS, moduli, smoothed_steps
-from mvatools.biophysics.materials import FLUID, FLUID_KG_PER_M3, Label, Material, label_number, materials_of
+from mvatools.biophysics.elements import moduli, smoothed_steps
+from mvatools.biophysics.loads import opened_nodes, pressure_forces, touching_nodes, weight_forces
+from mvatools.biophysics.materials import FLUID, Label, Material, label_number, materials_of
 from mvatools.biophysics.multigrid import Equilibrium
-from mvatools.biophysics.places import Window, blocks_grid
 from mvatools.biophysics.ties import Ties
 from mvatools.core import options
-from mvatools.core.allowance import check_memory
 from mvatools.core.errors import InputError, ResultError, check_positive, check_range
-from mvatools.core.grid import Array, Grid
+from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.labels import label_values, looks_like_labels
-from mvatools.core.layout import Layout
-from mvatools.core.messages import warn
 from mvatools.core.points import Points
 from mvatools.transforms.chain import Transform, apply_to_points
-from mvatools.transforms.regrid import mask_on_grid
-from mvatools.transforms.resample import resample
 from mvatools.transforms.warp import Warp
 
-USUAL_ELEMENTS, _BYTES_PER_ELEMENT, _MOST_LABELS = 600_000, 700, 1000
+_MOST_LABELS = 1000
 _LEAST_SHARE = 0.03  # of a voxel, that an element fills
-_KPA_PER_MM = 1e-6  # in one newton per cubic metre
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,7 @@ def elastic(
     if drained_mm is None and FLUID in made_of.values():
         drained_mm = 0.0
 
-    labels, grid = _element_labels(Image(values, tissue.grid, {}), list(made_of), element_mm)
+    labels, grid = element_labels(Image(values, tissue.grid, {}), list(made_of), element_mm)
     skinned = "surface" in holds or surface is not None
     solid, void = np.isin(labels, list(made_of)), np.isin(labels, [*cavities, *[0] * (not skinned)])
     empty = void.astype(np.float32) if image else smoothed_steps(void)
@@ -140,26 +135,28 @@ def elastic(
     if skinned:
         held = body.outer_nodes(labels != 0)
         if opening is not None:
-            held &= ~_opened(opening, tissue.grid, body, held)
+            held &= ~opened_nodes(opening, tissue.grid, body, held)
         if surface is not None:
             places = body.node_places()[held]
             moves[held] = body.in_frame(apply_to_points(Points(places), surface).ras - places, "--surface")
     for number, shift in shifts.items():
         shifts[number] = body.frame @ (shift := body.in_frame(shift, "--move"))
-        nodes = _touched(body, labels, number)
+        nodes = touching_nodes(body, labels, number)
         moves[nodes], held[nodes] = shift, True
     if element_mm and held.all() and not moves.any():
         raise InputError("Every element touches what is held, so none can move. Lower --element.")
 
     load = np.zeros_like(moves)
     for number, kpa in cavities.items():
-        _touched(body, labels, number)
-        load += kpa * _pressed(body, labels == number, solid, empty)
+        touching_nodes(body, labels, number)
+        load += kpa * pressure_forces(body, labels == number, solid, empty)
     tethered = points is not None or image is not None
     if cavities and not tethered:
         load = body.balanced(load * body.freedoms(), held)
     if gravity is not None:
-        load += _weight(body, density, _vector(gravity, "--gravity"), drained_mm, None if tethered else held)
+        load += weight_forces(
+            body, density, _vector(gravity, "--gravity"), drained_mm, None if tethered else held
+        )
 
     ties = None if points is None else Ties(body, *points, shear)
     edges = None if image is None else EdgePull(body, labels, young, image, reach_mm, pull)
@@ -217,88 +214,3 @@ def _vector(values: Sequence[float], option: str) -> Array:
     if vector.shape != (3,) or not np.isfinite(vector).all():
         raise InputError(f"{option} needs a vector of three numbers: X,Y,Z in RAS.")
     return vector
-
-
-def _element_labels(tissue: Image, solids: list[int], element_mm: float | None) -> tuple[Array, Grid]:
-    """The labels around the body, with an empty border, on voxels as large as the elements."""
-    window = Window.around(tissue.data != 0, Layout.of(tissue))
-    labels, grid = window.pack(tissue.data, np.int32), window.grid
-    spacing, count = grid.spacing_mm.round(4), int(np.isin(labels, solids).sum())
-    if not count:
-        raise InputError("Every label is fixed, moved or a cavity, so nothing is left to deform.")
-
-    def factors_for(size_mm: float) -> Array:
-        return np.clip(np.rint(size_mm / spacing), 1, np.maximum(np.array(labels.shape) // 2, 1)).astype(int)
-
-    sizes = (grid.finest_mm * each for each in range(1, max(labels.shape) + 1))
-    if element_mm is None:
-        element_mm = next((each for each in sizes if count / factors_for(each).prod() <= USUAL_ELEMENTS), 0)
-    factors = factors_for(element_mm)
-    check_memory(_BYTES_PER_ELEMENT * count / factors.prod(), "This many elements")
-    if factors.max() > 1:
-        coarse = blocks_grid(grid, factors)
-        labels, grid = _votes(labels, factors, coarse.shape), coarse
-        if not np.isin(labels, solids).any():
-            raise InputError("The body is thinner than an element; give a smaller --element.")
-    border = grid.extended.astype(int)
-    wide = grid.cropped(tuple(slice(-at, size + at) for at, size in zip(border, grid.shape)))
-    return np.pad(labels, border[:, None].repeat(2, 1)), wide
-
-
-def _votes(labels: Array, factors: Array, shape: tuple[int, ...]) -> Array:
-    """The commonest label of each block. Ties go by the block's first voxel, so that no label gains."""
-    whole = np.pad(labels, [(0, size * each - old) for size, each, old in zip(shape, factors, labels.shape)])
-    blocks = whole.reshape(np.ravel([*zip(shape, factors)])).transpose(1, 3, 5, 0, 2, 4).reshape(-1, *shape)
-    blocks = blocks[:: 1 + len(blocks) // 64]
-    counts = np.stack([(blocks == each).sum(axis=0, dtype=np.uint8) for each in blocks])
-    return np.take_along_axis(blocks, counts.argmax(axis=0)[None], 0)[0]
-
-
-def _touched(body: Body, labels: Array, number: int) -> Array:
-    nodes = body.nodes_of(labels == number)
-    if not nodes.any():
-        raise InputError(
-            f"Label {number} does not touch the body. If it is thinner than an element, lower --element."
-        )
-    return nodes
-
-
-def _opened(opening: Image, source: Grid, body: Body, surface: Array) -> Array:
-    mask = Image(mask_on_grid(opening, source, "opening").astype(np.float32), source)
-    nodes = body.nodes_of(resample(mask, [], body.grid, "linear", 0.0).image.data > 0.25)
-    if not (nodes & surface).any():
-        raise InputError("The opening does not touch the body's outer surface.")
-    return nodes
-
-
-def _pressed(body: Body, cavity: Array, solid: Array, empty: Array) -> Array:
-    """The forces of a unit pressure: the work is the cavity's gain in volume, less that at its open faces."""
-    filled = cavity | (maximum_filter(cavity, 3) & solid)
-    load = body.spread(empty[filled], body.brick.swelling, body.corners_of(np.argwhere(filled)))
-    closed = np.pad(filled | body.solid, 1, "edge")
-    for axis, area in enumerate(body.brick.volume * np.linalg.inv(body.brick.axes)):
-        for side, sign in enumerate((-1, 1)):
-            gaping = cavity & ~np.roll(closed, -sign, axis)[1:-1, 1:-1, 1:-1]
-            pattern = np.outer(CORNERS[:, axis] == side, sign * area / 4)
-            load -= body.spread(empty[gaping], pattern, body.corners_of(np.argwhere(gaping)))
-    return load
-
-
-def _weight(
-    body: Body, density: Array, gravity: Array, drained_mm: float | None, held: Array | None
-) -> Array:
-    along = body.in_frame(gravity, "--gravity")
-    if held is not None:
-        supported = body.supported(held)
-        if supported.mean() < 0.5:
-            raise InputError("Nothing holds the body against gravity; give --fixed surface, or a label.")
-        if supported.mean() < 0.99:
-            warn(f"{1 - supported.mean():.0%} of the body is in loose pieces, which were left weightless.")
-        density = density * supported
-    if drained_mm is not None and gravity.any():
-        down = gravity / np.linalg.norm(gravity)
-        depths = body.grid.to_world(np.argwhere(body.solid)) @ down
-        thickness = np.abs(down @ body.grid.affine[:3, :3]).sum()
-        submerged = ((depths - depths.min() + thickness - drained_mm) / thickness).clip(0, 1)
-        density = density - submerged * FLUID_KG_PER_M3 * (density > 0)
-    return body.spread(density * _KPA_PER_MM * body.brick.volume / 8, np.tile(along, 8))

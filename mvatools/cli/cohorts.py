@@ -23,7 +23,7 @@ def _spare_reports(run: Run) -> None:
     check_not_gathered(run.report_path or "")
 
 
-@command("batch", FAMILY, "mva batch pipeline.toml --subjects subjects.csv", draws=False)
+@command("batch", FAMILY, "mva batch pipeline.toml --subjects subjects.csv", draws=False, analyses=False)
 def batch(
     run: Run,
     pipeline: Annotated[
@@ -85,7 +85,7 @@ def batch(
     run.private_messages = True  # they name subjects, who may be patients
 
 
-@command("table", FAMILY, "mva table out -o study.csv", draws=False)
+@command("table", FAMILY, "mva table out -o study.csv", draws=False, analyses=False)
 def table(
     run: Run,
     report_files: Annotated[
@@ -112,7 +112,7 @@ def table(
     run.summary = f"{len(found.rows)} rows of {len(found.columns)} columns"
 
 
-@command("qc", FAMILY, "mva qc out -o index.html", draws=False)
+@command("qc", FAMILY, "mva qc out -o index.html", draws=False, analyses=False)
 def qc(
     run: Run,
     folder: Annotated[Source, Reads("A folder to search for reports.", preload=False, described=False)],

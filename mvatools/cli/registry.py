@@ -52,13 +52,14 @@ class Command:
     family: str
     example: str
     body: Body
-    draws: bool
+    draws: bool  # it has a picture for --qc
+    analyses: bool  # it reads images itself, so --pixel-size and --keep-failed may apply
 
     @property
     def parameters(self) -> list[inspect.Parameter]:
         """The body's own, then the shared ones that mean something to it."""
         own = list(inspect.signature(self.body).parameters.values())[1:]
-        kinds = {type(_marker(each)) for each in own if self.family != "Cohorts"}
+        kinds = {type(_marker(each)) for each in own if self.analyses}
         shared = [
             self.draws and _shared("qc", Annotated[Target | None, _QC]),
             _shared("report", Annotated[Target | None, _REPORT]),
@@ -126,11 +127,13 @@ class Command:
 COMMANDS: list[Command] = []
 
 
-def command(name: str, family: str, example: str, *, draws: bool = True) -> Callable[[Body], Body]:
+def command(
+    name: str, family: str, example: str, *, draws: bool = True, analyses: bool = True
+) -> Callable[[Body], Body]:
     """Declare `mva NAME`. The function takes a Run, then its own parameters, the main output first."""
 
     def register(body: Body) -> Body:
-        COMMANDS.append(Command(name, family, example, body, draws))
+        COMMANDS.append(Command(name, family, example, body, draws, analyses))
         return body
 
     return register

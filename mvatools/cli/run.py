@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -13,12 +13,13 @@ from mvatools.cli import report
 from mvatools.cli.arguments import Source, Target
 from mvatools.cli.console import Console
 from mvatools.cli.memory import check_fit
+from mvatools.cli.outputs import aligned, planned_files
 from mvatools.cli.plan import check_paths
 from mvatools.core.errors import InputError, ResultError
 from mvatools.core.messages import listening, warn
 from mvatools.core.threads import map_threads, thread_count
 from mvatools.io import paths
-from mvatools.io.identifiers import scrub
+from mvatools.io.identifiers import HIDDEN, scrub
 from mvatools.io.paths import STREAM
 from mvatools.io.staging import Staging, is_device
 
@@ -32,6 +33,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 DONE, BAD_INPUT, FAILED_CHECK = 0, 2, 3
+_NOT_DICOM = paths.NIFTI + paths.RASTER + paths.POINTS + paths.MESHES + paths.LINEAR + paths.NUMPY
 
 
 class Run:
@@ -54,12 +56,12 @@ class Run:
         self.printed = ""  # likewise, but as it is
         self.private_messages = False  # warnings and errors stay out of the report
         self.afterwards: list[Callable[[], None]] = []  # once a good result is written
-        self._command, self._argv, self._sources = command, argv, sources
-        self._targets = {target.marker.key: target for target in targets}
-        self._console = Console(command, quiet=quiet)
+        self._command, self.argv, self.sources = command, argv, sources
+        self.targets = {target.marker.key: target for target in targets}
+        self.console = Console(command, quiet=quiet)
         self._failure: str | None = None
         self._private_paths: list[str] = []
-        self._identifiers: set[str] = set()
+        self.identifiers: set[str] = set()
         self._read_files: list[str] = []
         self._sized = False
         self._described: dict[str, dict[str, Any]] = {}
@@ -92,24 +94,24 @@ class Run:
 
     @property
     def report_path(self) -> str | None:
-        return self._targets["report"].path if "report" in self._targets else None
+        return self.targets["report"].path if "report" in self.targets else None
 
     def add_outputs(self, targets: list[Target]) -> None:
         """Outputs whose names or number depend on the inputs."""
-        check_paths(self._sources, targets)
-        self._targets |= {target.marker.key: target for target in targets}
+        check_paths(self.sources, targets)
+        self.targets |= {target.marker.key: target for target in targets}
 
     def add_input(self, source: Source) -> None:
         """An input that another input names."""
-        check_paths([source], list(self._targets.values()))
-        self._sources.append(source)
+        check_paths([source], list(self.targets.values()))
+        self.sources.append(source)
 
     def picture(self, draw: Callable[[Any], "Picture"]) -> None:
         """Make the QC picture, if one was asked for. `draw` is handed the module of pictures."""
-        if "qc" in self._targets:
+        if "qc" in self.targets:
             from mvatools.qc import pictures
 
-            self._targets["qc"].content = draw(pictures)
+            self.targets["qc"].content = draw(pictures)
 
     def load(
         self, source: Source, slices: slice | None = None, listing: "Listing" = "never", *, lazy: bool = False
@@ -124,38 +126,53 @@ class Run:
 
     def release(self, source: Source) -> None:
         """Free an input's voxels, keeping what the report says of it."""
-        if "report" in self._targets:
+        if "report" in self.targets:
             self._described[source.key] = self._describe(source)
         source.loaded = None
 
     def hide(self, text: str) -> str:
         """Text for the report, without the paths of DICOM inputs or their patients' identifiers."""
-        return scrub(report.hide(text, self._private_paths), self._identifiers)
+        return scrub(report.hide(text, self._private_paths), self.identifiers)
 
     def execute(self, body: Callable[["Run"], None]) -> int:
         try:
-            with listening(self._console):
+            with listening(self.console):
                 return self._execute(body)
         except InputError as error:
-            self._console.error(str(error))
+            self.console.error(str(error))
         except MemoryError:
-            self._console.error("There is not enough memory for this job. Allow it more, or crop the input.")
+            self.console.error("There is not enough memory for this job. Allow it more, or crop the input.")
         finally:
-            self._console.close()
+            self.console.close()
         return BAD_INPUT
+
+    def report_failure(self, error: str) -> None:
+        """Leave a report of an error that ended the run, unless the run has written one."""
+        if error == self._failure:
+            return
+        # An input that could not be read may be DICOM, and named after its patient.
+        for path in (each.path for each in self.sources if each.path):
+            if paths.suffix(path) not in _NOT_DICOM:
+                self._private_paths += [path, paths.split_selector(path)[0]]
+                error = error.replace(paths.split_selector(path)[0], HIDDEN)
+        self.sources, self._failure, self.results = [], error, {}
+        with suppress(InputError), Staging() as staging:
+            text = report.to_json(self.report_of({}))
+            staging.add(self.targets["report"].path, lambda stream: stream.write(text))
+            staging.publish()
 
     def _execute(self, body: Callable[["Run"], None]) -> int:
         thread_count()  # refuses a bad MVA_THREADS
-        check_paths(self._sources, list(self._targets.values()))
+        check_paths(self.sources, list(self.targets.values()))
         with self._timed("read"):
             _import_nibabel_alone()
             from mvatools.io.writing import check_label_table
 
-            for target in self._targets.values():
+            for target in self.targets.values():
                 if target.marker.labels and target.path != STREAM:
                     check_label_table(paths.beside(target.path, ".tsv"))
-            map_threads(self._load, [each for each in self._sources if each.marker.preload and each.path])
-        check_fit(self._command, self._sources)
+            map_threads(self._load, [each for each in self.sources if each.marker.preload and each.path])
+        check_fit(self._command, self.sources)
         with self._timed("compute"):
             try:
                 body(self)
@@ -165,12 +182,12 @@ class Run:
             warn("--pixel-size was not used: each input states its own size.")
         self._write()
         if self._failure:
-            self._console.error(self._failure)
+            self.console.error(self._failure)
             return FAILED_CHECK
         for task in self.afterwards:
             task()
         if self.summary:
-            self._console.note(f"{self.summary} ({time.perf_counter() - self._started:.1f} s)")
+            self.console.note(f"{self.summary} ({time.perf_counter() - self._started:.1f} s)")
         return DONE
 
     @contextmanager
@@ -197,78 +214,43 @@ class Run:
         self._read_files += source.loaded.files
         if source.loaded.study:
             self._private_paths += [source.path, paths.split_selector(source.path)[0]]
-            self._identifiers |= source.loaded.study.identifiers
+            self.identifiers |= source.loaded.study.identifiers
 
     def _write(self) -> None:
         outputs: dict[str, Any] = {}
         with Staging() as staging:
             with self._timed("write"):
-                planned = self._planned_files()
+                withheld = bool(self._failure) and not self.parameters.get("keep_failed")
+                planned = planned_files(self.targets, pictures_only=withheld)
                 written = [path for _, path, _ in planned]
-                written += [each.path for key, each in self._targets.items() if key == "report"]
-                inputs = [each.path for each in self._sources if each.path] + self._read_files
+                written += [each.path for key, each in self.targets.items() if key == "report"]
+                inputs = [each.path for each in self.sources if each.path] + self._read_files
                 paths.check_distinct(
                     inputs, [path for path in written if path != STREAM and not is_device(path)]
                 )
                 for key, path, writer in planned:
                     outputs[key] = {"path": self.hide(path), "sha256": staging.add(path, writer)}
-            if target := self._targets.get("report"):
-                text = report.to_json(self._report(outputs))
+            if target := self.targets.get("report"):
+                text = report.to_json(self.report_of(outputs))
                 staging.add(target.path, lambda stream: stream.write(text))
-            printed = _aligned(self.table) if self.table else self.printed
-            if printed and all(target.path != STREAM for target in self._targets.values()):
+            printed = aligned(self.table) if self.table else self.printed
+            if printed and all(target.path != STREAM for target in self.targets.values()):
                 staging.add(STREAM, lambda stream: stream.write(printed.encode(errors="replace")))
-            self._console.close()
+            self.console.close()
             staging.publish(
-                last=next((each.path for each in self._targets.values() if each.marker.is_main), None)
+                last=next((each.path for each in self.targets.values() if each.marker.is_main), None)
             )
 
-    def _planned_files(self) -> list[tuple[str, str, Any]]:
-        """The report key, path and writer of each output. A failed run keeps its picture only."""
-        from mvatools.io.writing import writers
-
-        planned: list[tuple[str, str, Any]] = []
-        for key, target in self._targets.items():
-            if target.content is None:
-                continue
-            if key in ("qc", "picture"):
-                planned.append(
-                    (
-                        key,
-                        target.path,
-                        lambda stream, picture=target.content: picture.save(stream, "PNG", compress_level=3),
-                    )
-                )
-            elif self._failure and not self.parameters.get("keep_failed"):
-                continue
-            elif callable(target.content):  # made when its turn comes, so that few are in memory
-                planned.append(
-                    (
-                        key,
-                        target.path,
-                        lambda stream, it=target: writers(it.path, it.content())[it.path](stream),
-                    )
-                )
-            else:
-                files = (
-                    target.content
-                    if isinstance(target.content, dict)
-                    else writers(target.path, target.content)
-                )
-                for path, writer in files.items():
-                    role = "" if path == target.path else "_sidecar" if path.endswith(".json") else "_names"
-                    planned.append((key + role, path, writer))
-        return planned
-
-    def _report(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        sources = [source for source in self._sources if source.path and source.marker.described]
+    def report_of(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """The report, given each output's path and hash."""
+        sources = [source for source in self.sources if source.path and source.marker.described]
         inputs = dict(zip((source.key for source in sources), map_threads(self._describe, sources)))
         seconds = self._seconds | {"total": time.perf_counter() - self._started}
         return {
             "schema": report.SCHEMA,
             "command": self._command,
             "version": __version__,
-            "argv": [self.hide(word) for word in self._argv],
+            "argv": [self.hide(word) for word in self.argv],
             "status": "failed" if self._failure else "ok",
             **({"error": self.hide(self._failure)} if self._failure and not self.private_messages else {}),
             "inputs": inputs,
@@ -278,7 +260,7 @@ class Run:
                 for key, each in self.parameters.items()
             },
             "results": self.results,
-            "warnings": [] if self.private_messages else sorted(map(self.hide, self._console.warnings)),
+            "warnings": [] if self.private_messages else sorted(map(self.hide, self.console.warnings)),
             "threads": thread_count(),
             "peak_memory_mb": report.peak_memory_mb(),
             "seconds": {phase: round(each, 3) for phase, each in seconds.items()},
@@ -306,18 +288,3 @@ def _import_nibabel_alone() -> None:
             import_module("nibabel")
         finally:
             del sys.modules["pydicom"]
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    """Columns padded for a terminal, and separated by tabs for a program."""
-    rows = [["".join(each if each.isprintable() else " " for each in cell) for cell in row] for row in rows]
-    if not sys.stdout.isatty():
-        return "".join(
-            "\t".join(f"'{cell}" if cell[:1] in ("=", "@") else cell for cell in row) + "\n" for row in rows
-        )
-    widths = [
-        max(len(row[column]) for row in rows if len(row) > column) for column in range(max(map(len, rows)))
-    ]
-    return "".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() + "\n" for row in rows
-    )

@@ -12,17 +12,12 @@ from typing import Any
 from mvatools import __version__
 from mvatools.cli import app
 from mvatools.cli.registry import Invocation
-from mvatools.cli.report import to_json
 from mvatools.cli.run import DONE, Run
 from mvatools.cohort.running import Assignment, Outcome
 from mvatools.core.errors import InputError
 from mvatools.core.messages import listening
 from mvatools.io import paths
-from mvatools.io.identifiers import HIDDEN
 from mvatools.io.loaded import file_sha256
-from mvatools.io.staging import Staging
-
-_NOT_DICOM = paths.NIFTI + paths.RASTER + paths.POINTS + paths.MESHES + paths.LINEAR + paths.NUMPY
 
 
 class _Step(Run):
@@ -33,28 +28,27 @@ class _Step(Run):
     outcome: Outcome | None = None
 
     def execute(self, body: Callable[[Run], None]) -> int:
-        with suppress(InputError, OSError, ValueError, LookupError, TypeError), listening(self._console):
+        with suppress(InputError, OSError, ValueError, LookupError, TypeError), listening(self.console):
             if not self.assignment.force and (earlier := self._report_that_holds()):
                 self.outcome = Outcome("skipped", warned=bool(earlier["warnings"]))
                 return DONE
-        for source in self._sources:
+        for source in self.sources:
             source.loaded = None
         if not (error := self.assignment.error):
             try:
-                error = None if super().execute(body) == DONE else self._console.last_error
+                error = None if super().execute(body) == DONE else self.console.last_error
             except Exception as bug:
                 error = f"mva has a bug: {type(bug).__name__}: {bug}. Run the step alone to see where."
-                self._failure = None
-        if error and error != self._failure:
-            self._record_failure(error)
-        self.outcome = Outcome("failed" if error else "ran", error or "", bool(self._console.warnings))
+        if error:
+            self.report_failure(error)
+        self.outcome = Outcome("failed" if error else "ran", error or "", bool(self.console.warnings))
         return DONE
 
     def _report_that_holds(self) -> dict[str, Any] | None:
-        report = json.loads(Path(self._targets["report"].path).read_bytes())
+        report = json.loads(Path(self.targets["report"].path).read_bytes())
         if (report["status"], report["version"]) != ("ok", __version__):
             return None
-        for source in (each for each in self._sources if each.path):
+        for source in (each for each in self.sources if each.path):
             assert source.path
             recorded = report["inputs"][source.key]
             if (names := recorded.get("names_sha256")) and names != file_sha256(
@@ -67,38 +61,27 @@ class _Step(Run):
                 and file_sha256(source.path) == recorded["sha256"]
             ):
                 continue
-            self._load(source, listing="always")  # DICOM, or an image in several files
+            self.load(source, listing="always")  # DICOM, or an image in several files
             if not source.loaded or source.loaded.sha256() != recorded["sha256"]:
                 return None
-        if _meaning(report["argv"]) != _meaning([self.hide(word) for word in self._argv]):
+        if _meaning(report["argv"]) != _meaning([self.hide(word) for word in self.argv]):
             return None
         for key, output in report["outputs"].items():
             if file_sha256(self._output_path(key) or output["path"]) != output["sha256"]:
                 return None
         return dict(report)
 
-    def _report(self, outputs: dict[str, Any]) -> dict[str, Any]:
+    def report_of(self, outputs: dict[str, Any]) -> dict[str, Any]:
         subject = self.assignment.subject
         named = {"subject": subject} if self.hide(subject) == subject else {}
-        return super()._report(outputs) | {"batch": named | {"step": self.step_name}}
+        return super().report_of(outputs) | {"batch": named | {"step": self.step_name}}
 
     def _output_path(self, key: str) -> str | None:
         """The report's own record of it may be hidden."""
         for role, ending in (("", None), ("_names", ".tsv"), ("_sidecar", ".json")):
-            if key.endswith(role) and (target := self._targets.get(key.removesuffix(role))):
+            if key.endswith(role) and (target := self.targets.get(key.removesuffix(role))):
                 return paths.beside(target.path, ending) if ending else target.path
         return None
-
-    def _record_failure(self, error: str) -> None:
-        """An input that could not be read may be DICOM, and named after its patient."""
-        for path in (each.path for each in self._sources if each.path):
-            if paths.suffix(path) not in _NOT_DICOM:
-                self._private_paths += [path, paths.split_selector(path)[0]]
-                error = error.replace(paths.split_selector(path)[0], HIDDEN)
-        self._sources, self._failure, self.results = [], error, {}
-        with suppress(InputError), Staging() as staging:
-            staging.add(self._targets["report"].path, lambda stream: stream.write(to_json(self._report({}))))
-            staging.publish()
 
 
 def _meaning(argv: list[str]) -> str:
@@ -113,7 +96,7 @@ def run_steps(assignment: Assignment) -> list[Outcome]:
 
     def make(*arguments: Any, **settings: Any) -> Run:
         made.append(step := _Step(*arguments, **settings))
-        step.assignment, step.step_name, step._identifiers = assignment, name, identifiers
+        step.assignment, step.step_name, step.identifiers = assignment, name, identifiers
         return step
 
     for name, words in assignment.steps.items():  # noqa: B007

@@ -35,6 +35,14 @@ def describe_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def widened(box: Box, margins: Array, shape: Sequence[int]) -> Box:
+    """A box with a margin along each axis, as far as the array reaches."""
+    return tuple(
+        slice(max(part.start - margin, 0), min(part.stop + margin, size))
+        for part, margin, size in zip(box, margins.tolist(), shape)
+    )
+
+
 def locked_affine(matrix: ArrayLike, what: str) -> Array:
     """A read-only copy of an invertible 4x4 matrix."""
     locked = np.array(matrix, np.float64)

@@ -1,4 +1,4 @@
-"""Plain facts about an array's values: its padding, its range, its two phases."""
+"""Plain facts about an array's values: its padding, its background, its extent."""
 
 from typing import Any
 
@@ -63,14 +63,3 @@ def bounding_box(mask: Array, margin: Array | int = 0) -> Box:
         slice(max(int(hit.argmax()) - extra, 0), len(hit) - max(int(hit[::-1].argmax()) - extra, 0))
         for hit, extra in zip(hits, np.broadcast_to(margin, 3).tolist())
     )
-
-
-def otsu_threshold(values: Array) -> float:
-    """The level that splits values into two groups of least variance."""
-    ordered = np.sort(subsample(values)).astype(np.float64)
-    if ordered[0] == ordered[-1]:
-        return float(ordered[0])
-    below = np.arange(1, len(ordered))
-    excess = np.cumsum(ordered - ordered.mean())[:-1]
-    split = int(np.argmax(excess**2 / (below * (len(ordered) - below))))
-    return float(ordered[: split + 1].mean() + ordered[split + 1 :].mean()) / 2

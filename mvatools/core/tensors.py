@@ -8,6 +8,7 @@ from mvatools.core.errors import InputError, check_choice
 from mvatools.core.grid import Array, Grid, describe_shape
 from mvatools.core.image import Image
 from mvatools.core.options import TensorOrder
+from mvatools.core.rotations import nearest_orthogonal
 
 # Which of the six stored components each entry of the matrix is.
 _LOWER = np.array([[0, 1, 3], [1, 2, 4], [3, 4, 5]])
@@ -36,8 +37,7 @@ def stored_frame(grid: Grid, order: TensorOrder) -> Array:
     check_choice("--tensor-order", order, TensorOrder)
     if order == "mrtrix":
         return np.eye(3)
-    left, _, right = np.linalg.svd(grid.affine[:3, :3] / grid.spacing_mm)
-    axes = left @ right
+    axes = nearest_orthogonal(grid.affine[:3, :3] / grid.spacing_mm)
     return axes * [-1, 1, 1] if order == "fsl" and np.linalg.det(axes) > 0 else axes
 
 

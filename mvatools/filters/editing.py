@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mvatools.core.errors import InputError, check_positive, check_range
-from mvatools.core.grid import MAX_VOXELS, Array, Box, Grid, check_size, describe_shape
+from mvatools.core.grid import MAX_VOXELS, Array, Box, Grid, check_size, describe_shape, widened
 from mvatools.core.image import Image, stack_volumes
 from mvatools.core.intensity import background_value, bounding_box, padding_value
 from mvatools.core.labels import label_values
@@ -45,10 +45,7 @@ def crop(
         tight = bounding_box(
             _content(image) if mask is None else np.atleast_3d(mask_on_grid(mask, image.grid))
         )
-    kept = tuple(
-        slice(max(part.start - margin, 0), min(part.stop + margin, size))
-        for part, margin, size in zip(tight, _margins(image.grid, margin_mm).tolist(), shape)
-    )
+    kept = widened(tight, _margins(image.grid, margin_mm), shape)
     if box is None and mask is None and data[tight].shape == data.shape:
         warn("The image has no padding to remove; choose a part with --mask or --box.")
     return _reframed(image, kept, data[kept].copy(order="F"))

@@ -112,7 +112,7 @@ def fill_holes(image: Image) -> Image:
 
     def change(labels: Array, grid: Grid) -> Array:
         regions = Regions.of(labels)
-        holes, values = (regions.values == 0) & ~regions.on_border(), regions.values.copy()
+        holes, values = regions.holes(), regions.values.copy()
         present = np.unique(values[values != 0])
         if len(present) == 1:
             values[holes] = present[0]

@@ -54,9 +54,45 @@ class Regions:
             touches |= ((first == 0) | (last == size - 1)) & (size > 1)
         return self.total(touches) > 0
 
+    def holes(self) -> Array:
+        """Which regions are background with no path to the border."""
+        return (self.values == 0) & ~self.on_border()
+
     def paint(self, per_region: Array) -> Array:
         """A volume in which each region has its entry of `per_region`."""
         return np.repeat(per_region[self.run_regions], self.run_lengths).reshape(self.shape)
+
+
+def connected_to(mask: Array, seeds: Array | tuple[int, ...]) -> Array:
+    """The parts of a mask that hold a voxel, or any voxel of another mask."""
+    regions = Regions.of(mask)
+    chosen = np.zeros(len(regions.values), bool)
+    flat = np.ravel_multi_index(seeds, mask.shape) if isinstance(seeds, tuple) else np.flatnonzero(seeds)
+    chosen[regions.run_regions[np.searchsorted(regions.run_starts, flat, "right") - 1]] = True
+    return regions.paint(chosen & regions.values)
+
+
+def largest(mask: Array, share: float = 1.0) -> Array:
+    """The largest part of a mask, and any that has at least `share` of its size."""
+    regions = Regions.of(mask)
+    sizes = regions.sizes() * regions.values
+    return regions.paint(sizes >= max(share * sizes.max(), 1))
+
+
+def filled(mask: Array, largest_share: float = np.inf) -> Array:
+    """A mask without its holes, or without those under a share of its own size."""
+    regions = Regions.of(mask)
+    sizes = regions.sizes()
+    return regions.paint(
+        regions.values | (regions.holes() & (sizes / largest_share < sizes @ regions.values))
+    )
+
+
+def filled_by_slice(mask: Array, axis: int, largest_share: float = np.inf) -> Array:
+    slices = [
+        filled(np.ascontiguousarray(each)[None], largest_share)[0] for each in np.moveaxis(mask, axis, 0)
+    ]
+    return np.stack(slices, axis)
 
 
 @inline

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mvatools.core.errors import InputError, ResultError, check_choice
-from mvatools.core.grid import Array, Grid, check_size, scale_and_shift
+from mvatools.core.grid import Array, Grid, check_size, scale_and_shift, widened
 from mvatools.core.image import Image, stack_volumes
 from mvatools.core.layout import Layout
 from mvatools.core.messages import note, warn
@@ -134,10 +134,7 @@ def _majority(image: Image, grid: Grid, sigmas: Array) -> Array:
     out, most = np.zeros(grid.shape3, labels.dtype, order="F"), np.zeros(grid.shape3, np.float32, order="F")
     margins = np.ceil(4 * sigmas).astype(int) + 1
     for value, tight in zip(values, find_objects(np.searchsorted(values, labels.T) + 1)):
-        box = tuple(
-            slice(max(part.start - margin, 0), min(part.stop + margin, size))
-            for part, margin, size in zip(tight[::-1], margins, labels.shape)
-        )
+        box = widened(tight[::-1], margins, labels.shape)
         part = Image(gaussian((labels[box] == value).T, sigmas[::-1]).T, image.grid.cropped(box))
         corners = grid.to_index(
             part.grid.to_world(part.grid.corners() + np.sign(part.grid.corners() - 0.5) / 2)

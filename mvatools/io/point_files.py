@@ -14,7 +14,7 @@ from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.core.options import Frame
 from mvatools.core.points import Points
-from mvatools.io.tables import as_text, lines
+from mvatools.io.tables import as_text, is_summary, lines
 
 SIGNS = {"ras": np.array([1.0, 1, 1]), "lps": np.array([-1.0, -1, 1])}
 _COORDINATE = re.compile(r"([xyz])[\s_.-]*\(?(ras|lps)?\)?[\s_]*[(\[]?(mm)?[)\]]?")
@@ -97,7 +97,7 @@ def _read_table(text: list[str], frame: Frame | None) -> Points:
             raise InputError(
                 f"{where} has more cells than the header. If commas are decimal marks, use semicolons."
             )
-        if cells[0].strip().lower() in ("total", "sum", "mean", "average"):
+        if is_summary(cells):
             raise InputError(f"{where} looks like a summary, not a point; remove or rename it.")
         rows.append(
             [cell.strip().replace("\n", " ") for cell in cells[: len(header)]]

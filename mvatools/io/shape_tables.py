@@ -11,7 +11,7 @@ from mvatools.core.options import Frame
 from mvatools.core.points import Points
 from mvatools.io.loaded import PathLike, reading
 from mvatools.io.point_files import SIGNS, number_in
-from mvatools.io.tables import lines
+from mvatools.io.tables import is_summary, lines
 
 _HEADINGS = [r"(?P<name>.+?)[\s_.-]*(?P<axis>[xyz])", r"(?P<axis>[xyz])[\s_.-]*(?P<name>.+)"]
 
@@ -40,7 +40,7 @@ def read_shape_table(path: PathLike, *, frame: Frame | None = None) -> list[Poin
             where = f"line {first + 1 + reader.line_num}"
             if any(map(str.strip, cells[width:])):
                 raise InputError(f"{where} has more cells than the header.")
-            if cells[0].strip().lower() in ("total", "sum", "mean", "average"):
+            if is_summary(cells):
                 raise InputError(f"{where} looks like a summary, not a shape; remove it.")
             cells += [""] * width
             points = np.array(

@@ -122,3 +122,8 @@ def read_angles(path: Path) -> Array:
     if len(rows) > 1 and max(map(len, rows)) > 1:
         raise InputError("it has several columns; give the angles alone, one a line.")
     return np.array([cell for row in rows for cell in row], np.float64)
+
+
+def is_summary(cells: Sequence[str]) -> bool:
+    """Whether a row is the total or the mean that spreadsheets carry under their data."""
+    return cells[0].strip().lower() in ("total", "sum", "mean", "average")

@@ -98,12 +98,8 @@ def _cuts(focus: Image) -> list[Cut]:
 def _cuts_at(image: Image, point: Sequence[float]) -> list[Cut]:
     if len(point) != 3:
         raise InputError("--point needs three numbers, as in 25,-10,30.")
-    grid = reorient(Image(image.data, image.grid), "RAS").grid
-    index = np.rint(grid.to_index(point)) * grid.extended
-    if not ((index >= 0) & (index < grid.shape3)).all():
-        centre = ",".join(f"{each:z.0f}" for each in grid.centre_ras)
-        raise InputError(f"--point lies outside the image, whose centre is at {centre} (RAS mm).")
-    return [replace(cut, index=int(index[cut.axis])) for cut in cuts_through(image.grid)]
+    voxel = reorient(Image(image.data, image.grid), "RAS").grid.voxel_at(point, "--point")
+    return [replace(cut, index=voxel[cut.axis]) for cut in cuts_through(image.grid)]
 
 
 def _sheet(rows: Sequence[Row], focus: Image) -> Picture:

@@ -44,7 +44,7 @@ class Fit:
 
 def assess(pair: Pair, matrix: Array, metric: str) -> Fit:
     """Score the headers' pose and `matrix` on fresh samples, and say what is plainly wrong, if anything."""
-    spacing = 2 * max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
+    spacing = 2 * pair.finest_mm
     fixed, moving = pair.fixed.at(spacing), pair.moving.at(spacing)
     matcher = Matcher(
         Samples.of(fixed, np.eye(4), 30_000, np.random.default_rng(0)),

@@ -36,8 +36,7 @@ class DenseMatcher:
 
 
 def refine(pair: Pair, matrix: Array, dof: int) -> Array:
-    finest = max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
-    for spacing in (2 * finest, finest):
+    for spacing in (2 * pair.finest_mm, pair.finest_mm):
         matcher = DenseMatcher(pair, spacing, matrix)
         grid = matcher.level.fixed.grid
         basis = generators(dof, grid.is_slice, grid.to_world(grid.corners()) * 0.6)

@@ -84,6 +84,11 @@ class Pair:
     axial: bool  # both are single slices in ITK's x-y plane
     planar: bool  # and are stored as 2D images
 
+    @property
+    def finest_mm(self) -> float:
+        """The finest spacing that both scans have."""
+        return max(self.fixed.grid.finest_mm, self.moving.grid.finest_mm)
+
     def local(self, transform: Linear) -> Array:
         """A transform as a matrix between the scans' own frames."""
         matrix = np.linalg.inv(self.moving_to_world) @ transform.matrix @ self.fixed_to_world

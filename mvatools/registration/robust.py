@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import expm, sqrtm
 
 from mvatools.core.grid import Array, map_points, scale_and_shift
+from mvatools.core.rotations import nearest_orthogonal
 from mvatools.kernels.interpolate import linear_with_slope
 from mvatools.kernels.jit import B3, D2, F2, F3, kernel
 from mvatools.registration.histogram import Samples
@@ -25,7 +26,7 @@ _EDGE_SLACK = 0.15  # voxels of misfit that interpolation alone leaves at an edg
 
 def suits(pair: Pair, matrix: Array) -> bool:
     """Whether the aligned scans have one contrast: their edges point the same way."""
-    spacing = 2 * max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
+    spacing = 2 * pair.finest_mm
     fixed = pair.fixed.at(spacing)
     points = np.ascontiguousarray(Samples.of(fixed, np.eye(4), 20_000, np.random.default_rng(0)).table[:, :3])
     a, b = _probe(fixed, points, np.eye(4)), _probe(pair.moving.at(spacing), points, matrix)
@@ -43,13 +44,12 @@ def refine(
 ) -> Array:
     """Improve a fixed-to-moving matrix that is already near, at each multiple of the finest spacing."""
     # A mirrored or turned own frame has no real square root, so take out the nearest rotation first.
-    left, _, right = np.linalg.svd(matrix[:3, :3])
     to_fixed = np.eye(4)
-    half = np.real(sqrtm((left @ right).T @ matrix[:3, :3]))
+    half = np.real(sqrtm(nearest_orthogonal(matrix[:3, :3]).T @ matrix[:3, :3]))
     to_fixed[:3, :3] = np.linalg.inv(half)
     to_moving = matrix @ to_fixed
     for factor in factors:
-        spacing = factor * max(pair.fixed.grid.finest_mm, pair.moving.grid.finest_mm)
+        spacing = factor * pair.finest_mm
         fixed, moving = pair.fixed.at(spacing), pair.moving.at(spacing)
         drawn = Samples.of(pair.fixed.cropped(pair.box), np.eye(4), min(_SAMPLES, fixed.values.size), rng)
         points = map_points(np.linalg.inv(to_fixed), drawn.table[:, :3]).astype(np.float32)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from mvatools.core.grid import Array, Grid
-from mvatools.core.intensity import AIR_HU, otsu_threshold, padding_value, shows_air_in_hounsfield, subsample
+from mvatools.core.intensity import AIR_HU, padding_value, shows_air_in_hounsfield, subsample
 from mvatools.filters.distances import grow_or_shrink, signed_distance
 from mvatools.filters.noise import noise_sd
+from mvatools.filters.otsu import otsu_threshold
+from mvatools.filters.regions import filled, filled_by_slice, largest
 from mvatools.kernels.separable import gaussian, resize
-from mvatools.segmentation.contours.shapes import filled, filled_by_slice, largest
 from mvatools.segmentation.tissue_checks import MOST_BRAIN_ML
 
 _HEAD_SPACING_MM = 2.0

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mvatools.core.grid import Array, locked_affine, map_points
+from mvatools.core.rotations import nearest_rotation
 from mvatools.transforms.positions import Positions
 
 
@@ -35,9 +36,7 @@ class Linear:
     @property
     def rotation_degrees(self) -> list[float]:
         """The nearest rotation, as turns about the R, then the A, then the S axis."""
-        left, _, right = np.linalg.svd(self.matrix[:3, :3])
-        left[:, 2] *= np.sign(np.linalg.det(left @ right))
-        turn = left @ right
+        turn = nearest_rotation(self.matrix[:3, :3])
         upright = np.hypot(turn[0, 0], turn[1, 0])
         if upright < 1e-9:  # gimbal lock: the first and last turn are about the same line
             first, last = np.arctan2(-turn[1, 2], turn[1, 1]), 0.0

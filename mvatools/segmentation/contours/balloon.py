@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvatools.core.grid import Array
-from mvatools.core.intensity import otsu_threshold
 from mvatools.filters.distances import signed_distance
+from mvatools.filters.otsu import otsu_threshold
 from mvatools.kernels.jit import f32
 from mvatools.segmentation.contours.organ import wall_around
 from mvatools.segmentation.contours.scan import Scan, phase_means

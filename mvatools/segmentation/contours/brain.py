@@ -16,17 +16,12 @@ from mvatools.core.intensity import bounding_box, padding_value, shows_air_in_ho
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
 from mvatools.filters.distances import signed_distance
+from mvatools.filters.regions import connected_to, filled, filled_by_slice, largest
 from mvatools.filters.scale_space import require_intensities
 from mvatools.kernels.separable import finite_values, gaussian, resize
 from mvatools.segmentation.contours.meshing import enclosed
-from mvatools.segmentation.contours.shapes import (
-    basin,
-    closed,
-    connected_to,
-    filled,
-    filled_by_slice,
-    largest,
-)
+from mvatools.segmentation.contours.scan import shape_at_spacing
+from mvatools.segmentation.contours.shapes import basin, closed
 from mvatools.segmentation.contours.simplex import Simplex
 from mvatools.segmentation.foreground import foreground, is_whole_head
 from mvatools.segmentation.tissue_checks import MOST_BRAIN_ML
@@ -237,7 +232,7 @@ def _fault(walled: float, depths: Array) -> str | None:
 
 def _coarse(volume: Array, steps: Array, size: float) -> tuple[Array, Array]:
     """The volume on voxels of about `size`, where its own are smaller, and their spacing."""
-    shape = np.clip(np.rint(steps * volume.shape / size), 1, volume.shape).astype(int)
+    shape = shape_at_spacing(np.array(volume.shape), steps, size)
     return resize(volume, shape.tolist(), box=True), steps * volume.shape / shape
 
 

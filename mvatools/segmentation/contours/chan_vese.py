@@ -15,7 +15,8 @@ from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import InputError, ResultError, check_choice, check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
-from mvatools.core.intensity import bounding_box, otsu_threshold, subsample
+from mvatools.core.intensity import bounding_box, subsample
+from mvatools.filters.otsu import otsu_threshold
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import gaussian
 from mvatools.segmentation.contours.scan import HEAVY_NOISE, Scan, length_weight, phase_means, smoothed

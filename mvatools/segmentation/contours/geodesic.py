@@ -16,11 +16,11 @@ from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box
 from mvatools.core.messages import track
 from mvatools.filters.distances import signed_distance
+from mvatools.filters.regions import connected_to, filled
 from mvatools.filters.scale_space import check_scale, in_voxels
 from mvatools.kernels.jit import D1, F1, L1, Single, f32, kernel
 from mvatools.segmentation.contours.balloon import Balloon
 from mvatools.segmentation.contours.scan import Scan
-from mvatools.segmentation.contours.shapes import connected_to, filled
 
 _BALLOON = 0.25  # for each axis that the contour curves along, a voxel
 _EDGE_SHARE = 0.4  # of the wall's contrast

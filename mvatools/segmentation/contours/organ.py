@@ -15,9 +15,10 @@ import numpy as np
 from mvatools.core.grid import Array, Box
 from mvatools.core.intensity import bounding_box, subsample
 from mvatools.filters.distances import signed_distance
+from mvatools.filters.regions import connected_to, filled, filled_by_slice
 from mvatools.kernels.separable import gaussian, resize
 from mvatools.segmentation.contours.scan import Scan, coarse_shape, smoothed
-from mvatools.segmentation.contours.shapes import body_at, closed, connected_to, filled, filled_by_slice
+from mvatools.segmentation.contours.shapes import body_at, closed
 
 _WINDOW_VOXELS = 500_000
 _CLICK_VOXELS, _FIRST_REACH = 1, 32

@@ -12,7 +12,6 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.intensity import (
     bounding_box,
-    otsu_threshold,
     padding_value,
     shows_air_in_hounsfield,
     subsample,
@@ -20,6 +19,7 @@ from mvatools.core.intensity import (
 )
 from mvatools.core.layout import Layout
 from mvatools.filters.noise import noise_sd
+from mvatools.filters.otsu import otsu_threshold
 from mvatools.filters.scale_space import gradient, voxel_steps
 from mvatools.filters.total_variation import tv_smooth
 from mvatools.kernels.jit import f32
@@ -132,12 +132,17 @@ class Scan:
         return Image(self.layout.unpack(whole), self.layout.source, {1: "inside"})
 
 
+def shape_at_spacing(sizes: Array, steps: Array, spacing: float) -> Array:
+    """The shape of the same field of view in voxels of about `spacing`, where its own are smaller."""
+    return np.clip(np.rint(sizes * steps / spacing), 1, sizes).astype(int)
+
+
 def coarse_shape(sizes: Array, steps: Array, most: float) -> Array:
     """A shape of at most `most` voxels for the same field of view, whose finest axes merge first."""
     shape, spacing = sizes, 1.0
     while shape.prod() > most:
         spacing *= 1.1
-        shape = np.clip(np.rint(sizes * steps / spacing), 1, sizes).astype(int)
+        shape = shape_at_spacing(sizes, steps, spacing)
     return shape
 
 

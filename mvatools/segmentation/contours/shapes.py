@@ -5,43 +5,13 @@ import numpy as np
 from mvatools.core.grid import Array
 from mvatools.core.intensity import bounding_box
 from mvatools.filters.distances import signed_distance
-from mvatools.filters.regions import Regions, root
+from mvatools.filters.regions import filled, largest, root
 from mvatools.kernels.jit import F1, L1, Single, kernel
+
+__all__ = ["basin", "body_at", "closed", "filled", "largest"]
 
 _NECK = 0.55  # of the smaller body's radius
 _THIN = 0.2  # of the larger body's
-
-
-def connected_to(mask: Array, seeds: Array | tuple[int, ...]) -> Array:
-    """The parts of a mask that hold a voxel, or any voxel of another mask."""
-    regions = Regions.of(mask)
-    chosen = np.zeros(len(regions.values), bool)
-    flat = np.ravel_multi_index(seeds, mask.shape) if isinstance(seeds, tuple) else np.flatnonzero(seeds)
-    chosen[regions.run_regions[np.searchsorted(regions.run_starts, flat, "right") - 1]] = True
-    return regions.paint(chosen & regions.values)
-
-
-def largest(mask: Array, share: float = 1.0) -> Array:
-    """The largest part of a mask, and any that has at least `share` of its size."""
-    regions = Regions.of(mask)
-    sizes = regions.sizes() * regions.values
-    return regions.paint(sizes >= max(share * sizes.max(), 1))
-
-
-def filled(mask: Array, largest_share: float = np.inf) -> Array:
-    """A mask without its holes, or without those under a share of its own size."""
-    regions = Regions.of(mask)
-    sizes = regions.sizes()
-    return regions.paint(
-        regions.values | (~regions.on_border() & (sizes / largest_share < sizes @ regions.values))
-    )
-
-
-def filled_by_slice(mask: Array, axis: int, largest_share: float = np.inf) -> Array:
-    slices = [
-        filled(np.ascontiguousarray(each)[None], largest_share)[0] for each in np.moveaxis(mask, axis, 0)
-    ]
-    return np.stack(slices, axis)
 
 
 def closed(mask: Array, steps: Array, radius: float) -> Array:

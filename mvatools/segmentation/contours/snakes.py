@@ -10,13 +10,13 @@ from mvatools.core.grid import Array
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
 from mvatools.core.points import Points
+from mvatools.filters.regions import filled, largest
 from mvatools.filters.scale_space import check_scale, in_voxels
 from mvatools.kernels.interpolate import values_at
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import correlate, resize
 from mvatools.segmentation.contours.balloon import Balloon
 from mvatools.segmentation.contours.scan import Scan
-from mvatools.segmentation.contours.shapes import filled, largest
 
 _STEP, _BALLOON = 0.4, 0.6  # pixels an iteration; of the force of a full edge
 _ROUND, _MOST_ROUNDS = 10, 600

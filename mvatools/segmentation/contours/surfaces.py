@@ -12,12 +12,11 @@ from mvatools.core.image import Image
 from mvatools.core.mesh import Mesh
 from mvatools.core.messages import warn
 from mvatools.filters.distances import signed_distance
-from mvatools.filters.regions import Regions
+from mvatools.filters.regions import Regions, connected_to
 from mvatools.filters.scale_space import in_voxels
 from mvatools.kernels.separable import finite_values, gaussian
 from mvatools.segmentation.contours.meshing import enclosed
 from mvatools.segmentation.contours.scan import Scan
-from mvatools.segmentation.contours.shapes import connected_to
 from mvatools.segmentation.contours.simplex import Simplex
 
 # Each stage: its faces' width and its reach, over those asked for, and the pull of the edges.
