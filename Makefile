@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/installed
 
@@ -9,7 +10,7 @@ demo: $(READY)
 	$(MAKE) -f examples/demo/Makefile MVA=$(BIN)/mva PYTHON=$(BIN)/python OUT=build/demo
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 fuzz: $(READY)
 	$(BIN)/python tools/fuzz.py $(ARGS)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from pathlib import Path
 
 import numpy as np
@@ -238,40 +237,3 @@ def eikonal(bench: Bench) -> None:
             float(Path("seconds.txt").read_text()),
             difference,
         )
-
-
-def biophysics_scaling(bench: Bench) -> None:
-    """Heads of three sizes: seconds as a command, seconds as a call, and the command's peak memory."""
-    header("Command", "Million voxels", "Command s", "Python s", "MB")
-    point = (25, -25, 25)
-    for spacing in (4, 1.5, 0.7):
-        head = mva.brain_phantom(spacing_mm=spacing, seed=5)
-        seen = mva.tumour(head.labels, point=point, days=500).outlines()
-        scan = 0, seen.with_data(seen.data == 2), seen
-        for name, image in {"head": head.labels, "brain": head.mask, "seen": seen}.items():
-            mva.write(f"{name}.nii.gz", image)
-        for line, method, arguments, settings in (
-            ("tumour head.nii.gz --point 25,-25,25", mva.tumour, [head.labels], {"point": point}),
-            (
-                "tumour-fit head.nii.gz --scan 0,seen.nii.gz --speed 0.1",
-                mva.tumour_fit,
-                [head.labels, [scan]],
-                {"speed": 0.1},
-            ),
-            (
-                "elastic head.nii.gz --gravity 0,-9.81,0",
-                mva.elastic,
-                [head.labels],
-                {"gravity": (0, -9.81, 0)},
-            ),
-            ("eikonal brain.nii.gz --point 25,-25,25", mva.eikonal, [head.mask], {"point": point}),
-        ):
-            whole, start = bench.mva(f"{line} -o x.nii.gz"), time.perf_counter()
-            method(*arguments, **settings)
-            row(
-                line.split()[0],
-                head.mask.grid.size / 1e6,
-                whole,
-                time.perf_counter() - start,
-                _report("x")["peak_memory_mb"],
-            )

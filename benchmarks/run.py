@@ -8,6 +8,7 @@ from pathlib import Path
 import atlases
 import biophysics
 import cohorts
+import commands
 import contours
 import core
 import exchange
@@ -58,7 +59,6 @@ SECTIONS = {
         biophysics.brats,
         biophysics.elastic,
         biophysics.eikonal,
-        biophysics.biophysics_scaling,
         mammograms.masses,
         mammograms.mass_parts,
         retina.oct_healthy,
@@ -68,7 +68,8 @@ SECTIONS = {
         shapes.tensors,
         cohorts.cohort,
         core.pipeline,
-        core.scaling,
+        commands.commands,
+        commands.first_runs,
     )
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mvatools.core.grid import Array, Grid, map_points, scale_and_shift
+from mvatools.core.rotations import nearest_orthogonal
 
 _MARGIN_SHARE, _ROUNDS = 0.03, 8
 
@@ -23,9 +24,9 @@ def centred(matrices: Array, weights: Array, middle: Array, anchor: int | None) 
         )
     if anchor is not None:
         shares = np.eye(len(shares))[anchor]
-    turn = _nearest_turn(np.tensordot(shares, _nearest_turn(parts), 1))
+    turn = nearest_orthogonal(np.tensordot(shares, nearest_orthogonal(parts), 1))
     if np.linalg.det(turn) < 0:  # poses so unlike that they have no mean
-        turn = _nearest_turn(parts[0])
+        turn = nearest_orthogonal(parts[0])
     out = np.tile(np.eye(4), (len(parts), 1, 1))
     out[:, :3, :3] = parts @ turn.T
     out[:, :3, 3] = places - out[:, :3, :3] @ (shares @ places)
@@ -35,11 +36,6 @@ def centred(matrices: Array, weights: Array, middle: Array, anchor: int | None) 
 def _of_eigenvalues(function: np.ufunc, symmetric: Array) -> Array:
     values, vectors = np.linalg.eigh(symmetric)
     return np.asarray(vectors * function(values)[..., None, :] @ vectors.swapaxes(-1, -2))
-
-
-def _nearest_turn(matrices: Array) -> Array:
-    left, _, right = np.linalg.svd(matrices)
-    return np.asarray(left @ right)
 
 
 def covering_grid(lattice: Grid, grids: Sequence[Grid], matrices: Array, *, margin: bool) -> Grid:

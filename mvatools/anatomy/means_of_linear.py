@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from mvatools.core.errors import InputError, ResultError
 from mvatools.core.grid import Array
 from mvatools.core.messages import warn
+from mvatools.core.rotations import nearest_orthogonal
 from mvatools.transforms.linear import Linear
 
 _MOST_STEPS, _SETTLED = 200, 1e-10
@@ -56,8 +57,5 @@ def _logarithm(matrix: Array) -> Array:
 
 def turns_from(mean: Linear, transforms: Sequence[Linear]) -> Array:
     """The angle between the mean and each transform, in degrees."""
-    left, _, right = np.linalg.svd(
-        np.linalg.solve(mean.matrix, [each.matrix for each in transforms])[:, :3, :3]
-    )
-    turns = left @ right
+    turns = nearest_orthogonal(np.linalg.solve(mean.matrix, [each.matrix for each in transforms])[:, :3, :3])
     return np.degrees(Rotation.from_matrix(turns * np.linalg.det(turns)[:, None, None]).magnitude())

@@ -35,7 +35,7 @@ from mvatools.transforms.warp import Warp
 _MEAN_BLUR = 0.7  # a sigma, in voxels
 # A mean of fewer scans shows each as a ghost, which it would then match. They start from the first alone.
 _CROWD = 8
-_WHOLE_HEAD = 1.5  # times the brain, at least
+_WHOLE_HEAD = 1.3  # times the brain, at least
 
 
 def weighted_mean(records: Iterable[Record], *, by_volume: bool) -> tuple[Array, Array, Any]:

@@ -9,18 +9,18 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from mvatools.anatomy.shapes.outlines import Outline, Space
-from mvatools.anatomy.shapes.statistics import nearest_turn, procrustes_mean
+from mvatools.anatomy.shapes.statistics import procrustes_mean
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array, Grid, scale_and_shift
 from mvatools.core.image import Image
 from mvatools.core.intensity import bounding_box
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
+from mvatools.core.rotations import nearest_rotation
 from mvatools.core.threads import map_threads
-from mvatools.filters.regions import Regions
+from mvatools.filters.regions import Regions, filled, largest
 from mvatools.kernels.separable import gaussian, resize
 from mvatools.segmentation.contours.meshing import TAUBIN, isosurface, smooth
-from mvatools.segmentation.contours.shapes import filled, largest
 
 _MOST_BOUNDARY_POINTS = 4000
 _FACING = 0.25  # radii: the length at which normals count beside positions
@@ -184,7 +184,7 @@ class Template:
                     _pulls(points[each], normals[each] @ turn, tree, 300) for each, tree in zip(few, trees)
                 ]
                 wanted = points[some] + np.concatenate([each[0] for each in pulls])
-                turn = nearest_turn(self._points[some].T @ (wanted - wanted.mean(axis=0)))
+                turn = nearest_rotation(self._points[some].T @ (wanted - wanted.mean(axis=0)))
                 points = (self._points - self._points[some].mean(axis=0)) @ turn + wanted.mean(axis=0)
             oriented = np.c_[points, _FACING * normals @ turn]
             gaps = [tree.query(oriented[each])[0].mean() for each, tree in zip(self._members, trees)]

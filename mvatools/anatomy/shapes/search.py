@@ -11,8 +11,9 @@ from mvatools.anatomy.shapes import locating
 from mvatools.anatomy.shapes.appearance import Appearance
 from mvatools.anatomy.shapes.model import ShapeModel
 from mvatools.anatomy.shapes.profiles import HALF, Probe, match, profiles_at, radius_of, rays, standardised
-from mvatools.anatomy.shapes.statistics import LIMIT_SD, Pose, nearest_turn
+from mvatools.anatomy.shapes.statistics import LIMIT_SD, Pose
 from mvatools.core.grid import Array
+from mvatools.core.rotations import nearest_rotation
 from mvatools.core.threads import map_threads
 
 _REACH = 3  # steps that a point looks, each way
@@ -174,6 +175,8 @@ class Search:
         weighted = slopes.T * (weights * _EVIDENCE / len(points))
         step = np.linalg.solve(weighted @ slopes + np.diag(priors), weighted @ moves - priors * now)
         growth = np.clip(now[count] + step[count], -LIMIT_SD * self._size_sd, LIMIT_SD * self._size_sd)
-        turn = pose.turn @ nearest_turn(np.eye(size) + np.tensordot(step[count + 1 : -size], self._spins, 1))
+        turn = pose.turn @ nearest_rotation(
+            np.eye(size) + np.tensordot(step[count + 1 : -size], self._spins, 1)
+        )
         moved = Pose(pose.centre + step[-size:], model.usual_pose.size * float(np.exp(growth)), turn)
         return State((state.scores + step[:count]).clip(-LIMIT_SD, LIMIT_SD), moved)

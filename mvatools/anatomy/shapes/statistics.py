@@ -11,6 +11,7 @@ import numpy as np
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.core.options import ShapeMethod
+from mvatools.core.rotations import nearest_rotation
 
 _MOST_ROUNDS, _SETTLED = 200, 1e-11
 LIMIT_SD = 3.0
@@ -28,19 +29,12 @@ class Pose:
         return self.size * shape @ self.turn + self.centre
 
 
-def nearest_turn(matrix: Array) -> Array:
-    """The rotation nearest to each matrix; never a reflection."""
-    left, _, right = np.linalg.svd(matrix)
-    left[..., -1] *= np.sign(np.linalg.det(left @ right))[..., None]
-    return left @ right
-
-
 def aligned(points: Array, mean: Array) -> tuple[Array, Pose]:
     """The points centred, of unit norm and turned onto `mean`, and the pose that undoes this."""
     centre = points.mean(axis=0)
     if not (size := float(np.linalg.norm(points - centre))) > 1e-9 * np.abs(points).max():
         raise InputError("All points of a shape lie at one place.")
-    turn = nearest_turn(mean.T @ (points - centre))
+    turn = nearest_rotation(mean.T @ (points - centre))
     return (points - centre) @ turn.T / size, Pose(centre, size, turn)
 
 
@@ -67,7 +61,7 @@ def procrustes_mean(shapes: Array, method: ShapeMethod) -> Array:
         mean /= np.linalg.norm(mean)
         if np.linalg.norm(step) < _SETTLED:
             break
-    return mean @ nearest_turn(np.sum([pose.turn for _, pose in pairs], axis=0))
+    return mean @ nearest_rotation(np.sum([pose.turn for _, pose in pairs], axis=0))
 
 
 def principal_modes(vectors: Array) -> tuple[Array, Array]:

@@ -5,10 +5,8 @@ import numpy as np
 from mvatools.core.grid import Array
 from mvatools.core.intensity import bounding_box
 from mvatools.filters.distances import signed_distance
-from mvatools.filters.regions import filled, largest, root
+from mvatools.filters.regions import root
 from mvatools.kernels.jit import F1, L1, Single, kernel
-
-__all__ = ["basin", "body_at", "closed", "filled", "largest"]
 
 _NECK = 0.55  # of the smaller body's radius
 _THIN = 0.2  # of the larger body's
