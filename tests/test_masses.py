@@ -224,6 +224,41 @@ def test_from_a_png_to_a_curve(cli, files, report):
     assert "input" in cli("masses froc truth.csv --marks marks -o marks/a.csv", 2).err
 
 
+def test_both_of_two_breasts_are_searched():
+    one, other = drawn(11).film, drawn(12).film
+    pair = np.r_[one.image.data, other.image.data]
+    masses = np.r_[one.masses, np.add(other.masses, [len(one.image.data), 0, 0])]
+    pair = np.insert(pair, [len(one.image.data)] * 20, 0, axis=0)
+    masses[2:, 0] += 20
+    with pytest.warns(mva.MvaWarning, match="2 breasts"):
+        found = mva.masses_detect(mva.Image(pair, mva.Grid.centred(pair.shape, 0.5)), small_model(), most=4)
+    assert sorted(hits(found.marks, masses)) == [0, 1, 2, 3]
+
+
+def test_each_film_has_its_own_marks_and_the_report_names_none(cli, report):
+    Path("t.csv").write_text("id,column,row,radius\nA/left.png,9,9,2\nB/left.png,50,50,2\nC/MRN123.dcm,,,\n")
+    for name, place in {"left": 9, "A/left": 9, "B/left": 50, "MRN123": 70}.items():
+        (file := Path(f"marks/{name}.csv")).parent.mkdir(exist_ok=True)
+        file.write_text(f"column,row,score\n{place},{place},{1 / place}\n")
+    cli("masses froc t.csv --marks marks -o f.csv")
+    assert report("f.mva.json")["results"]["points"][0]["sensitivity"] == 1
+    assert "MRN123" not in Path("f.mva.json").read_text()
+    Path("marks/B/left.csv").unlink()
+    assert "B/left.png" in cli("masses froc t.csv --marks marks -o f.csv", 2).err
+    Path("t.csv").write_text("id,column,row,radius\nleft.png,9,9,2\nleft.tif,9,9,2\n")
+    assert "share" in cli("masses froc t.csv --marks marks -o f.csv", 2).err
+
+
+def test_the_phantom_overwrites_its_own_truth_and_no_other_table(cli):
+    line = "phantom mammogram --spacing 1 -o a.nii"
+    cli(line)
+    cli(f"{line} --masses 0")
+    for text in ("id,column,row,radius\nb,1,1,1\n", "name,age\n"):
+        Path("a.csv").write_text(text)
+        assert "overwritten" in cli(line, 2).err
+        assert Path("a.csv").read_text() == text
+
+
 def test_stored_model_of_version_1_works_and_a_damaged_one_is_refused(tmp_path):
     path = Path(__file__).parents[1] / "testdata/masses1/detector.npz"
     film = drawn(12).film

@@ -175,11 +175,11 @@ def test_a_volume_gives_tables_in_its_own_directions(cli, report):
         assert abs(window["first_column"] - (513 - planted.last_column)) <= 16
 
 
-@pytest.mark.parametrize("kind", ["blank", "noise", "negative", "cut off"])
+@pytest.mark.parametrize("kind", ["blank", "noise", "cut off"])
 def test_a_scan_without_a_whole_retina_fails_its_check(kind, cli):
     scan = small_eye(34).image.data
     noise = np.random.default_rng(0).random(scan.shape)
-    data = {"blank": 0 * scan, "noise": noise, "negative": 255 - scan, "cut off": scan[:, 65:]}[kind]
+    data = {"blank": 0 * scan, "noise": noise, "cut off": scan[:, 65:]}[kind]
     mva.write("scan.nii", picture(data))
     mva.write("model.npz", sample_model())
     assert "no clear layers" in cli("oct segment scan.nii --model model.npz -o l.nii --qc qc.png", 3).err
@@ -257,11 +257,12 @@ def test_tables_as_people_save_them(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,10,20\n", "no header"),
+        ("1,10,20\n", "no column 'column'"),
         ("column,ILM\n0,10\n", "count from 1"),
         ("column,ILM\n1,0\n", "leave gaps empty"),
         ("column,ILM\n1,10\n1,11\n", "line 3 repeats"),
-        ("column,ILM\n1,10,5\n", "3 cells"),
+        ("column,ILM\n1,10,5\n", "more cells"),
+        ("column,ILM,BM\n1,10\n", "2 cells"),
         ("column,ILM\n1,9\n2,ten\n", "'ten'"),
         ("column,ILM,ilm\n1,1,1\n", "name of its own"),
         ("column,ILM\n99999999999,1\n", "the limit"),
@@ -282,10 +283,82 @@ def test_a_column_of_remarks_is_no_boundary(tmp_path):
 def test_blank_columns_are_unclear_and_uncertain():
     scan = mva.oct_phantom(seed=35).image.data.copy()
     scan[:160] = 0
-    with pytest.warns(mva.MvaWarning, match="unclear"):
+    with pytest.warns(mva.MvaWarning, match="unclear|no signal"):
         found = mva.oct_segment(picture(scan), sample_model())
     assert found.unclear[:120].all() and not found.unclear[170:].any()
     assert found.sd[:120].min() > 5 > found.sd[170:].max()
+
+
+@pytest.mark.parametrize("fill", [0, 255, np.nan, "noise"])
+def test_a_blink_is_bridged_and_gets_no_thickness(fill):
+    eye = mva.oct_phantom(seed=35)
+    scan = eye.image.data.copy()
+    scan[100:150] = np.random.default_rng(0).uniform(0, 25, (50, 256)) if fill == "noise" else fill
+    with pytest.warns(mva.MvaWarning, match="no signal"):
+        found = mva.oct_segment(picture(scan), sample_model())
+    assert np.isnan(found.thickness[100:150]).all() and np.isfinite(found.thickness[170:]).all()
+    assert error(found, eye.boundaries.rows, np.s_[100:150]) < 2
+    assert not found.windows
+
+
+def test_a_negative_is_segmented_and_learned_from_as_its_positive():
+    eye = small_eye(34)
+    negative, weights = eye.image.with_data(255 - eye.image.data), []
+    with pytest.warns(mva.MvaWarning, match="negative"):
+        assert error(mva.oct_segment(negative, sample_model()), eye.boundaries.rows) < 0.4
+        for image in (eye.image, negative):
+            with pytest.raises(mva.ResultError) as failure:
+                mva.oct_train([(image, eye.boundaries)], steps=1)
+            weights.append(failure.value.result.weights["head"])
+    assert weights[0] == pytest.approx(weights[1], abs=1e-3)
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_an_unstated_row_size_is_estimated(factor):
+    eye = mva.oct_phantom(seed=32)
+    scan = eye.image.data[:, (np.arange(256 * factor) / factor).astype(int)]
+    with pytest.warns(mva.MvaWarning, match="resampled"):
+        found = mva.oct_segment(picture(scan), sample_model())
+    assert error(found, factor * eye.boundaries.rows) < max(1, factor) / 1.5
+
+
+def test_a_row_size_in_micrometres_is_not_passed_over(cli):
+    eye = small_eye(1)
+    mva.write("eye.png", eye.image)
+    mva.write("eye.csv", eye.boundaries)
+    mva.write("m.npz", sample_model())
+    for line in ("segment eye.png --model m.npz -o l.nii", "train eye.png,eye.csv -o new.npz"):
+        assert "0.0039" in cli(f"oct {line} --pixel-size 3.9", 2).err
+    with pytest.warns(mva.MvaWarning, match="rows of 3.9 mm"):
+        mva.oct_segment(mva.read("eye.png", pixel_size_mm=3.9), sample_model())
+
+
+def test_a_series_of_single_slices_is_a_volume():
+    eye = small_eye(2, slices=3)
+    series = mva.Image(eye.image.data[:, :, None], mva.Grid.centred((192, 160), (0.0113, 0.0039)))
+    found = mva.oct_segment(series, sample_model())
+    assert error(found, eye.boundaries.rows) < 0.4
+    assert (found.labels.data.shape, found.frame.row_mm) == ((192, 160, 3), 0.0039)
+
+
+def test_a_scan_and_its_tracing_come_in_either_order(cli):
+    cli("phantom oct --columns 128 --rows 160 -o eye.nii --boundaries eye.csv")
+    assert "more --steps" in cli("oct train eye.csv,eye.nii --steps 1 -o m.npz", 3).err
+    for pair in ("eye.csv,eye.csv", "eye.nii,eye.nii"):
+        assert "scan.png,scan.csv" in cli(f"oct train {pair} -o m.npz", 2).err
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    image = small_eye(1).image
+    for call, message in [
+        (lambda: mva.oct_segment(image, "m.npz"), "str, where OctModel"),
+        (lambda: mva.oct_segment(image.data, sample_model()), "ndarray, where Image"),
+        (lambda: mva.oct_train([(image, "eye.csv")]), "read_tracing"),
+        (lambda: mva.masses_detect(image, sample_model()), "OctModel, where MassModel"),
+        (lambda: mva.masses_train([image]), "Image, where MarkedFilm"),
+    ]:
+        with pytest.raises(mva.InputError, match=message):
+            call()
 
 
 def test_a_model_with_parts_that_do_not_fit_is_refused():

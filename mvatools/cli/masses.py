@@ -1,5 +1,6 @@
 """masses, and phantom mammogram."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from importlib import import_module
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 FAMILY = "Detection"
 _TABLES = (".csv", ".tsv")
-_NAMED_IN_A_TABLE = Reads("", preload=False)
 Truth = Annotated[
     list[Source],
     Reads(
@@ -50,8 +50,9 @@ def _listed(truth: list[Source]) -> list["Listed"]:
     return read_truth([each.text for each in truth])
 
 
-def _inputs(run: Run, key: str, files: list[str]) -> list[Source]:
-    sources = [Source(f"{key}_{number}", file, _NAMED_IN_A_TABLE) for number, file in enumerate(files, 1)]
+def _inputs(run: Run, key: str, files: list[str], *, described: bool = True) -> list[Source]:
+    marker = Reads("", preload=False, described=described)
+    sources = [Source(f"{key}_{number}", file, marker) for number, file in enumerate(files, 1)]
     for source in sources:
         run.add_input(source)
     return sources
@@ -145,15 +146,18 @@ def froc(
     """Measure the share of masses found against false marks a film, with its interval."""
     from mvatools.detection.masses.froc import CURVE_COLUMNS
     from mvatools.detection.masses.training import try_model
-    from mvatools.io.mass_tables import read_marks
+    from mvatools.io.loaded import file_sha256
+    from mvatools.io.mass_tables import marks_files, read_marks
     from mvatools.io.tables import NumberTable
 
     if bool(model) + bool(marks) + (folds is not None or without is not None) > 1:
         raise InputError("Give --model, or --marks, or the options of cross-validation (--folds, --without).")
     listed = _listed(truth)
     if marks:
-        files = [each.file(Path(marks.text), _TABLES) for each in listed]
-        found = [read_marks(each.text) for each in _inputs(run, "marks", files)]
+        files = marks_files(listed, Path(marks.text))
+        # They are named after the films, and so perhaps after patients: the report gets only their hash.
+        found = [read_marks(each.text) for each in _inputs(run, "marks", files, described=False)]
+        run.parameters["marks_sha256"] = hashlib.sha256("".join(map(file_sha256, files)).encode()).hexdigest()
     elif model:
         found = try_model(_films(run, listed), mvatools.read_model(model.text, mvatools.MassModel))
     else:
@@ -196,13 +200,19 @@ def mammogram(
     seed: Seed = options.SEED,
 ) -> None:
     """Make an oblique mammogram with masses, texture and lines. Each seed is another person."""
-    from mvatools.io.mass_tables import truth_table
+    from mvatools.io.mass_tables import is_truth_of, truth_table
 
     phantom = mvatools.mammogram_phantom(masses=masses, contrast=contrast, spacing_mm=spacing, seed=seed)
     output.content = phantom.film.image
     if truth:
-        name = os.path.relpath(output.path, os.path.dirname(truth.path) or ".")
-        truth.content = truth_table(paths.beside(name, ""), phantom.film.masses)
+        name = paths.beside(os.path.relpath(output.path, os.path.dirname(truth.path) or "."), "")
+        is_default = truth.path == paths.beside(output.path, ".csv")
+        if is_default and os.path.isfile(truth.path) and not is_truth_of(truth.path, name):
+            raise InputError(
+                f"{truth.path} holds more than this film's masses, and would be overwritten. "
+                "Rename the output, or give --truth another file."
+            )
+        truth.content = truth_table(name, phantom.film.masses)
     if labels:
         labels.content = phantom.labels
     run.record(phantom.film, "masses")

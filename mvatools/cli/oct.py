@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mvatools.core.grid import Array
 
 FAMILY = "Detection"
+_IMAGES = (*paths.RASTER, *paths.NIFTI, *paths.DICOM)
 
 
 def _table(key: str, text: str) -> Writes:
@@ -28,6 +29,21 @@ def _table(key: str, text: str) -> Writes:
 
 def _pictures() -> Any:
     return import_module("mvatools.qc.oct")
+
+
+def _check_pixel_size(run: Run) -> None:
+    from mvatools.detection.oct.frames import ROW_SIZES_MM
+
+    (least, most), size = ROW_SIZES_MM, run.parameters.get("pixel_size")
+    if size and not least <= size <= most:
+        raise InputError(
+            f"--pixel-size is {size:g}, but an OCT scan's rows are {least:g} to {most:g} mm deep. "
+            "Give millimetres: 3.9 micrometres is 0.0039."
+        )
+
+
+def _is_table(source: Source) -> bool:
+    return paths.suffix(source.text) in (".csv", ".tsv", ".txt")
 
 
 def _by_column(target: Target, names: Sequence[str], values: "Array", digits: int) -> None:
@@ -51,7 +67,11 @@ def train(
     seed: Seed = options.SEED,
 ) -> None:
     """Learn the look and shape of retinal layers from traced OCT scans."""
-    if any(len(files) != 2 for files in scan):
+    _check_pixel_size(run)
+    scan = [sorted(files, key=_is_table) for files in scan]
+    if any(
+        len(files) != 2 or _is_table(files[0]) or paths.suffix(files[1].text) in _IMAGES for files in scan
+    ):
         raise InputError("Give each scan with its tracing, joined by a comma: scan.png,scan.csv.")
     for image, _ in scan:
         run.load(image)
@@ -94,7 +114,8 @@ def segment(
         Target | None, _table("uncertainty", "Each boundary's standard deviation, in pixels.")
     ] = None,
     thickness: Annotated[
-        Target | None, _table("thickness", "Each layer's thickness: in mm if known, else in pixels.")
+        Target | None,
+        _table("thickness", "Each layer's thickness: in mm if known, else in pixels. Empty if unclear."),
     ] = None,
     windows: Annotated[Target | None, _table("windows", "The columns flagged as drusen or oedema.")] = None,
     no_search: Annotated[
@@ -105,6 +126,7 @@ def segment(
     from mvatools.detection.oct.segmentation import Finding
     from mvatools.io.tables import Table
 
+    _check_pixel_size(run)
     trained = mvatools.read_model(model.text, mvatools.OctModel)
     result = run.checked(mvatools.oct_segment, image.image, trained, search=not no_search)
     output.content, row_mm = result.labels, result.frame.row_mm
@@ -124,6 +146,8 @@ def segment(
         "row_mm": row_mm,
     }
     run.summary = f"{len(trained.names)} boundaries, {len(result.windows)} flagged windows"
+    if unclear := result.unclear.sum():
+        run.summary += f", {unclear} unclear columns"
     run.picture(lambda _: _pictures().segmented(result))
 
 

@@ -17,9 +17,22 @@ def headed_rows(
     text: list[str], columns: Sequence[str], purpose: str = ""
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number and cells. `purpose` is added to the name of a missing column."""
-    first, delimiter, header = _header(text, columns, purpose)
+    first, delimiter, names = find_header(text, columns, purpose)
+    header = [*map(column_key, names)]
     if repeated := [key for key in columns if header.count(key) > 1]:
         raise InputError(f"two of its columns are headed {repeated[0]!r}.")
+    for number, cells in data_lines(text, first, delimiter, names):
+        row = dict(zip(header, cells))
+        if any("\n" in row.get(key, "") or "\0" in row.get(key, "") for key in columns):
+            raise InputError(f"a value that ends on line {number} holds a line break; check its quotes.")
+        yield number, row
+
+
+def data_lines(
+    text: list[str], first: int, delimiter: str, names: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line under a header, less rules, remarks and repeats of the header."""
+    header = [*map(column_key, names)]
     reader = csv.reader(
         (f"{line}\n" for line in text[first + 1 :]), delimiter=delimiter, skipinitialspace=True
     )
@@ -35,26 +48,25 @@ def headed_rows(
             raise InputError(
                 f"line {number} has more cells than the header; quote a value that holds {delimiter!r}."
             )
-        row = dict(zip(header, cells))
-        if any("\n" in row.get(key, "") or "\0" in row.get(key, "") for key in columns):
-            raise InputError(f"a value that ends on line {number} holds a line break; check its quotes.")
-        yield number, row
+        yield number, cells
 
 
-def _header(text: list[str], columns: Sequence[str], purpose: str) -> tuple[int, str, list[str]]:
+def find_header(text: list[str], columns: Sequence[str], purpose: str = "") -> tuple[int, str, list[str]]:
+    """The index of the first line that names all the columns, its separator, and its cells."""
     nearest: list[str] = []
     for first, line in enumerate(text[:TITLE_LINES]):
         splits = {
             delimiter: [
-                column_key(cell)
+                cell.strip()
                 for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             ]
             for delimiter in ",\t;|"
         }
-        for delimiter, header in sorted(splits.items(), key=lambda each: -len(each[1])):
+        for delimiter, names in sorted(splits.items(), key=lambda each: -len(each[1])):
+            header = [*map(column_key, names)]
             if any(header) and set(columns) <= set(header):
                 # One column has no separator, so its values may hold any.
-                return first, delimiter if len(header) > 1 else "\x1f", header
+                return first, delimiter if len(header) > 1 else "\x1f", names
             nearest = max(nearest, header, key=lambda each: (len(set(columns) & set(each)), len(each)))
     missing = next((key for key in columns if key not in nearest), "id")
     raise InputError(

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,22 +35,30 @@ class Listed:
     patient: str
     masses: list[list[float]] = field(default_factory=list)
 
-    def file(self, folder: Path | None = None, suffixes: Sequence[str] = _IMAGES) -> str:
-        """The one file in the folder, by default the table's, that is named after the film."""
-        path = folder / os.path.basename(self.id) if folder else self.table.parent / self.id
-        if folder is None and path.exists():
-            return str(path)
-        stem = path.name if folder is None else os.path.basename(paths.beside(self.id, ""))
-        names = {f"{each}{suffix}".casefold() for each in (path.name, stem) for suffix in suffixes}
-        with reading(path.parent):
-            found = sorted(name for name in os.listdir(path.parent) if name.casefold() in names)
-        if len(found) > 1:
-            raise InputError(f"{self.table} lists {self.id}, which could be {' or '.join(found)}; keep one.")
-        if not found:
-            raise InputError(
-                f"{self.table} lists {self.id}, but {path.parent} has no file such as {stem}{suffixes[0]}."
-            )
-        return str(path.parent / found[0])
+    @property
+    def stem(self) -> str:
+        return os.path.basename(paths.beside(self.id, ""))
+
+    def file(self) -> str:
+        """The image."""
+        path = self.table.parent / self.id
+        return str(path) if path.exists() else self.named([path.parent], [path.name], _IMAGES)
+
+    def named(self, folders: Sequence[Path], stems: Sequence[str], suffixes: Sequence[str]) -> str:
+        """The one file with such a name, in the first folder that has any."""
+        names = {f"{stem}{suffix}".casefold() for stem in stems for suffix in suffixes}
+        for folder in filter(Path.is_dir, folders):
+            with reading(folder):
+                found = sorted(name for name in os.listdir(folder) if name.casefold() in names)
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.table} lists {self.id}, which could be {' or '.join(found)}; keep one."
+                )
+            if found:
+                return str(folder / found[0])
+        raise InputError(
+            f"{self.table} lists {self.id}, but {folders[0]} has no file such as {stems[0]}{suffixes[0]}."
+        )
 
     def marked(self, image: Image) -> MarkedFilm:
         return MarkedFilm(image, np.array(self.masses), self.patient, self.id)
@@ -120,6 +129,35 @@ def read_marked_films(*tables: PathLike, pixel_size_mm: float | None = None) -> 
     """The films that tables of `id`, `column`, `row` and `radius` list. Each is read when its turn comes."""
     listed = [(each, each.file()) for each in read_truth(tables)]
     return (each.marked(load(file, pixel_size_mm=pixel_size_mm).image()) for each, file in listed)
+
+
+def marks_files(films: Sequence[Listed], folder: Path) -> list[str]:
+    """Each film's own table of marks. The folders of its id may be left out if no other film has its name."""
+    namesakes = Counter(each.stem.casefold() for each in films)
+    owners: dict[str, Listed] = {}
+    for film in films:
+        path = Path(film.id)
+        below = [part for part in path.parent.parts if part not in (path.anchor, "..")]
+        folders = [folder.joinpath(*below), *[folder] * (namesakes[film.stem.casefold()] == 1)]
+        file = film.named(folders, [film.stem, path.name], (".csv", ".tsv"))
+        if (other := owners.setdefault(file, film)) is not film:
+            raise InputError(
+                f"{other.id} in {other.table} and {film.id} in {film.table} would share the marks in {file}. "
+                "List them in one table, under ids that differ in their folder or name."
+            )
+    return list(owners)
+
+
+def is_truth_of(path: PathLike, name: str) -> bool:
+    """Whether a file holds no more than `truth_table` writes for that film."""
+    try:
+        with reading(path):
+            text = lines(Path(path))
+            return text[0] == ",".join(["id", *_CIRCLE]) and [each.id for each in read_truth([path])] == [
+                name
+            ]
+    except InputError:
+        return False
 
 
 def read_marks(path: PathLike) -> Array:

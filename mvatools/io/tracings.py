@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from mvatools.core.grid import Array
 from mvatools.core.messages import warn
 from mvatools.detection.oct.tracing import Tracing, check_names
 from mvatools.io import tables
+from mvatools.io.headed import data_lines, find_header
 from mvatools.io.loaded import PathLike, reading
 
 MAX_PLACES = 2**22  # B-scans times columns
@@ -26,10 +27,13 @@ def read_tracing(path: PathLike) -> Tracing:
     """Read the boundaries traced in a B-scan, or with a `slice` column in a volume."""
     with reading(path):
         text = tables.lines(Path(path))
-        first, delimiter, header = _header(text)
+        first, delimiter, header = find_header(text, ["column"], ", as in column,ILM,BM")
         keys = [cell.lower() for cell in header]
         places = [keys.index(key) for key in _PLACES if key in keys]
-        lines = list(_lines(text, first, delimiter, header))
+        lines = list(data_lines(text, first, delimiter, header))
+        for number, cells in lines:
+            if any(header[len(cells) :]):
+                raise InputError(f"line {number} has {len(cells)} cells, and the header has {len(header)}.")
         boundaries = [index for index, key in enumerate(keys) if key and index not in places]
         for index in [each for each in boundaries if _is_remarks([cells[each] for _, cells in lines])]:
             warn(f"{path}: column {index + 1} of the table holds words, so it is not taken as a boundary.")
@@ -55,26 +59,6 @@ def read_tracing(path: PathLike) -> Tracing:
         rows = np.full((*shape, len(names)), np.nan)
         rows[tuple(zip(*traced))] = list(traced.values())
         return Tracing(tuple(names), rows)
-
-
-def _header(text: list[str]) -> tuple[int, str, list[str]]:
-    for first, line in enumerate(text[:100]):
-        for delimiter in ",;\t|":
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if len(cells) > 1 and "column" in map(str.lower, cells):
-                return first, delimiter, cells
-    raise InputError("it has no header; start with 'column' and the boundaries' names, as in column,ILM,BM.")
-
-
-def _lines(text: list[str], first: int, delimiter: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """The number and the cells of each line of data."""
-    for number, read in enumerate(csv.reader(text[first + 1 :], delimiter=delimiter), first + 2):
-        cells = [cell.strip() for cell in read]
-        if not any(cells) or cells[0].startswith("#") or cells == header:
-            continue
-        if any(header[len(cells) :]) or any(cells[len(header) :]):
-            raise InputError(f"line {number} has {len(cells)} cells, and the header has {len(header)}.")
-        yield number, cells
 
 
 def _is_remarks(cells: list[str]) -> bool:

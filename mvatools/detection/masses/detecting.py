@@ -9,6 +9,7 @@ from mvatools.core.blas import one_blas_thread
 from mvatools.core.errors import check_range
 from mvatools.core.grid import Array
 from mvatools.core.image import Image
+from mvatools.detection.checks import check_kind
 from mvatools.detection.masses.candidates import Candidates, find_candidates
 from mvatools.detection.masses.film import Film, pixel_mm, prepare
 from mvatools.detection.masses.model import MassModel
@@ -58,6 +59,7 @@ class MassResult:
 @one_blas_thread()
 def masses_detect(image: Image, model: MassModel, *, most: int = options.MASS_MARKS) -> MassResult:
     """Mark the `most` places likeliest to be masses. A normal film gets marks too, with low scores."""
+    check_kind("model", model, MassModel)
     check_range("--most", most, 1, PROPOSALS)
     film = prepare(image)
     found = find_candidates(film)

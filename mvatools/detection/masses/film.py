@@ -10,6 +10,7 @@ from mvatools.core.grid import Array, Grid, describe_shape
 from mvatools.core.image import Image
 from mvatools.core.layout import Layout
 from mvatools.core.messages import warn
+from mvatools.detection.checks import check_kind
 from mvatools.detection.masses.pectoral import find_muscle
 from mvatools.detection.masses.planes import PIXEL_MM, blur, depth_mm
 from mvatools.filters.scale_space import require_intensities
@@ -20,6 +21,7 @@ _COARSEST_MM = 1.0
 _AIR = 0.08  # of the range of values
 _NECK_MM = 4.0  # labels and tape that touch the breast by less than twice this are cut off
 _LEAST_BREAST_MM2 = 1000
+_OTHER_BREAST_MM = (30, 70)  # the least width and length; a label or tape is smaller
 _SKIN_MM, _MUSCLE_EDGE_MM, _WALL_MM = 3.0, 2.0, 8.0
 _BESIDE_MM = 8.0
 _BORDER = 4  # pixels
@@ -74,8 +76,19 @@ def prepare(image: Image) -> Film:
     values, _ = finite_values(layout.pack(image.data), "mammogram")
     sides_mm = (layout.grid.spacing_mm * layout.grid.shape)[1:]
     plane = _levelled(resize(values, (1, *np.rint((sides_mm / PIXEL_MM).round(2)).astype(int)))[0])
-    breast = _breast(plane)
-    plane /= np.percentile(plane[breast], 99)
+    first, *others = _breasts(plane)
+    film = _evened(layout, plane, first)
+    if others:
+        warn(f"The image holds {1 + len(others)} breasts. All were searched, and they share the marks.")
+    for breast in others:
+        own, nearer = _evened(layout, plane, breast), depth_mm(~breast) < depth_mm(~film.breast)
+        tissue = np.where(nearer, own.tissue, film.tissue)
+        film = Film(layout, tissue, film.breast | breast, film.muscle | own.muscle, film.usable | own.usable)
+    return film
+
+
+def _evened(layout: Layout, plane: Array, breast: Array) -> Film:
+    plane = plane / np.percentile(plane[breast], 99)
     turns, wall = _chest_wall(plane, breast)
     border = np.pad(np.zeros(np.subtract(plane.shape, 2 * _BORDER), bool), _BORDER, constant_values=True)
     np.rot90(border, turns)[:, : wall + _BORDER] = True
@@ -102,6 +115,7 @@ def _shadow(plane: Array, muscle: Array, beside: Array) -> Array:
 
 
 def _check(image: Image) -> None:
+    check_kind("mammogram", image, Image)
     image.require_single("mammogram")
     require_intensities(image, "the search for masses")
     grid = image.grid
@@ -135,13 +149,22 @@ def _levelled(plane: Array) -> Array:
     return plane
 
 
-def _breast(plane: Array) -> Array:
+def _breasts(plane: Array) -> list[Array]:
+    """The largest bright region, and any other of a breast's size."""
     bright = blur(plane, 0.8) > _AIR
-    parts, count = ndimage.label(depth_mm(bright) > _NECK_MM)
+    depth = depth_mm(bright)
+    parts, count = ndimage.label(depth > _NECK_MM)
     if not count:
         raise _no_breast()
-    core = parts == 1 + np.argmax(np.bincount(parts.ravel())[1:])
-    return ndimage.binary_fill_holes(bright & (depth_mm(~core) <= 1.5 * _NECK_MM))
+    chosen = [1 + int(np.argmax(np.bincount(parts.ravel())[1:]))]
+    for label, box in enumerate(ndimage.find_objects(parts), 1):
+        inside = parts[box] == label
+        sides = 2 * depth[box][inside].max(), max(inside.shape) * PIXEL_MM + 2 * _NECK_MM
+        if label != chosen[0] and np.greater(sides, _OTHER_BREAST_MM).all():
+            chosen.append(label)
+    return [
+        ndimage.binary_fill_holes(bright & (depth_mm(parts != each) <= 1.5 * _NECK_MM)) for each in chosen
+    ]
 
 
 def _chest_wall(plane: Array, breast: Array) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from mvatools.core.errors import InputError, ResultError, check_choice, check_ra
 from mvatools.core.grid import Array
 from mvatools.core.messages import track, warn
 from mvatools.core.threads import map_threads
+from mvatools.detection.checks import check_kind
 from mvatools.detection.masses.candidates import Candidates, find_candidates
 from mvatools.detection.masses.detecting import best_marks
 from mvatools.detection.masses.eigenmasses import Eigenmasses
@@ -55,6 +56,7 @@ def study(films: Iterable[MarkedFilm]) -> list[Studied]:
     studied: list[Studied] = []
     patients: dict[object, int] = {}
     for number, film in enumerate(films):
+        check_kind("film", film, MarkedFilm, "read_marked_films")
         with naming(film, number):
             found, grid, own = find_candidates(prepare(film.image)), film.image.grid, checksum(film.image)
             if (np.abs(film.masses[:, :2] / np.array(grid.shape3)[grid.extended] - 0.5) > 0.5).any():
@@ -122,6 +124,7 @@ def cross_validate(studied: list[Studied], folds: int | None, without: Sequence[
 
 def try_model(films: Iterable[MarkedFilm], model: MassModel) -> list[Array]:
     """The marks of each film."""
+    check_kind("model", model, MassModel)
     studied = study(films)
     if seen := sum(each.checksum in model.checksums for each in studied):
         warn(f"The model was trained on {seen} of these films, which flatters it. Leave out --model.")

@@ -15,6 +15,7 @@ _CROPS_A_STEP = 2
 _RATE, _BIAS_RATE, _MOMENTUM, _DECAY = 0.014, 0.003, 0.9, 0.03
 _TARGET_SD = 0.8  # rows
 _LAYER_WEIGHT = 0.1
+_BAND_ROWS, _LEAST_CONTRAST = 9, 0.25  # the latter as a share of the clearest columns'
 BEYOND_ROWS = np.arange(4, 52, 4)
 
 
@@ -108,6 +109,14 @@ def evidence(weights: Weights, scan: Array) -> Array:
     one, other = map_threads(lambda each: _edges(weights, each), [padded, padded[::-1]])
     logits = (one + other[:, ::-1])[:, : -(-len(scan) // STRIDE)] / 2
     return np.ascontiguousarray(softmax(logits, 2).swapaxes(0, 1))
+
+
+def blank_places(scan: Array) -> Array:
+    """The places of `evidence` in or beside columns without signal, as in a blink or a padded margin."""
+    starts = np.arange(0, len(scan), STRIDE)
+    means = np.add.reduceat(scan, starts) / np.diff(starts, append=len(scan))[:, None]
+    contrast = np.ptp(ndimage.uniform_filter1d(means, _BAND_ROWS, axis=1), axis=1)
+    return ndimage.binary_dilation(contrast < _LEAST_CONTRAST * np.percentile(contrast, 90), iterations=2)
 
 
 def depth_profile(scan: Array, rows: Array) -> Array:

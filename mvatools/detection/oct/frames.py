@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvatools.core.errors import InputError
-from mvatools.core.grid import Array, describe_shape
+from mvatools.core.grid import Array, Grid, describe_shape
 from mvatools.core.image import Image
 from mvatools.core.layout import Layout
+from mvatools.core.messages import warn
+from mvatools.detection.checks import check_kind
 from mvatools.detection.oct.appearance import levelled
 from mvatools.detection.oct.shape import resampled
 
 LEAST_SIDE, MAX_PIXELS = 32, 2**23
-_COARSEST_ROW_MM = 0.05  # anything coarser is a header's stand-in
+ROW_SIZES_MM = (0.0002, 0.05)  # anything else is a header's stand-in, or in another unit
 _SAME_SIZE, _MOST_ZOOM = 1.05, 8
 
 
@@ -22,16 +24,31 @@ class Frame:
 
     image: Image
     layout: Layout
+    negative: bool = False  # the image is dark on bright
 
     @property
     def scans(self) -> Array:
         return self.layout.view(self.image.data)
 
     @property
-    def row_mm(self) -> float | None:
+    def _stated_mm(self) -> float | None:
         grid = self.image.grid
-        size = round(float(grid.spacing_mm[self.layout.order[2]]), 7)
-        return size if grid.spacing_known and size <= _COARSEST_ROW_MM else None
+        return round(float(grid.spacing_mm[self.layout.order[2]]), 7) if grid.spacing_known else None
+
+    @property
+    def row_mm(self) -> float | None:
+        size = self._stated_mm
+        return size if size and ROW_SIZES_MM[0] <= size <= ROW_SIZES_MM[1] else None
+
+    def announce(self) -> None:
+        """Warn of what was not taken as the file has it."""
+        if self.negative:
+            warn("The scan is dark on bright, so it was taken as a negative and inverted.")
+        if self._stated_mm not in (self.row_mm, 1):
+            warn(
+                f"The scan states rows of {self._stated_mm:g} mm, which no OCT has, so sizes are in pixels. "
+                "Correct it with 'mva edit header'."
+            )
 
     @property
     def upside_down(self) -> bool:
@@ -48,7 +65,7 @@ class Frame:
 
     def scan(self, index: int, zoom: float = 1.0) -> Array:
         """One B-scan, levelled. Its row r lies at the image's row r / zoom."""
-        scan = levelled(self.scans[index])
+        scan = levelled(-self.scans[index].astype(np.float32) if self.negative else self.scans[index])
         if zoom == 1:
             return scan
         taps = round(1 / zoom) or 1
@@ -65,9 +82,27 @@ class Frame:
         return self.turned(self.scans.shape[2] - 1 - rows if self.upside_down else rows)
 
 
-def possible_frames(image: Image) -> list[Frame]:
-    """Each axis as the depth, either way up. Of the other two, the longer runs along a B-scan."""
+def as_volume(image: Image) -> Image:
+    """A series of single slices, as in a DICOM file without positions, is a volume of B-scans."""
+    check_kind("scan", image, Image)
+    grid = image.grid
+    if image.is_series and grid.extended.sum() == 2:
+        data = image.data.swapaxes(int(grid.extended.argmin()), 3)[..., 0]
+        return Image(data, Grid(data.shape, grid.affine, None, grid.spacing_known))
     image.require_single("scan")
+    return image
+
+
+def background_level(image: Image) -> float:
+    """Where the median lies in the range of values: near 0 on a dark background, near 1 on a bright one."""
+    values = image.data[(np.s_[:: 1 + image.data.size // 2**22],) * 2]
+    values = values[np.isfinite(values)].astype(np.float32)
+    low, middle, high = np.percentile(values, [1, 50, 99]) if values.size else (0, 0, 0)
+    return float((middle - low) / (high - low or 1))
+
+
+def possible_frames(image: Image, *, negative: bool = False) -> list[Frame]:
+    """Each axis as the depth, either way up. Of the other two, the longer runs along a B-scan."""
     layout, shape = Layout.of(image), image.grid.shape3
     frames = []
     for depth in layout.order:
@@ -75,7 +110,7 @@ def possible_frames(image: Image) -> list[Frame]:
         columns, rows = shape[order[1]], shape[depth]
         if min(columns, rows) >= LEAST_SIDE and columns * rows <= MAX_PIXELS:
             for flipped in (set(layout.flipped), set(layout.flipped) ^ {depth}):
-                frames.append(Frame(image, Layout(image.grid, order, tuple(flipped))))
+                frames.append(Frame(image, Layout(image.grid, order, tuple(flipped)), negative))
     if not frames:
         raise InputError(
             f"The scan is {describe_shape(image.grid.shape)}; a B-scan needs {LEAST_SIDE} pixels a side, "

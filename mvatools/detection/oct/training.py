@@ -12,9 +12,10 @@ from mvatools.core.errors import InputError, ResultError, check_range
 from mvatools.core.grid import Array, describe_shape
 from mvatools.core.image import Image
 from mvatools.core.messages import track, warn
+from mvatools.detection.checks import check_kind
 from mvatools.detection.oct.appearance import depth_profile, learn_appearance
 from mvatools.detection.oct.crops import Example
-from mvatools.detection.oct.frames import Frame, possible_frames
+from mvatools.detection.oct.frames import Frame, as_volume, background_level, possible_frames
 from mvatools.detection.oct.model import MAX_MODES, OctModel
 from mvatools.detection.oct.segmentation import segment_scan
 from mvatools.detection.oct.shape import learn_shape
@@ -22,6 +23,7 @@ from mvatools.detection.oct.tracing import Tracing, filled, usual_depths
 
 _STEPS_A_SCAN, _USUAL_STEPS = 40, (1500, 6000)
 _LEAST_BRIGHTNESS = 0.15  # along the boundaries of a levelled scan
+_SURELY_BRIGHT = 0.65  # a background's level
 _WORST_ERROR, _BEYOND = 6.0, 15  # rows
 _DISORDER = "its boundaries are out of order; list them from the vitreous down."
 
@@ -45,11 +47,15 @@ def oct_train(
     if not examples:
         raise InputError("There is nothing to learn from; give at least one traced scan.")
     titles = titles or [f"Example {number + 1}" for number in range(len(examples))]
+    for image, tracing in examples:
+        check_kind("scan", image, Image)
+        check_kind("tracing", tracing, Tracing, "read_tracing")
     names = examples[0][1].names
     placed = []
     for title, (image, tracing) in zip(titles, examples, strict=True):
         with _about(title):
-            placed.append(_placed(image, _in_order(tracing, names)))
+            placed.append(_placed(as_volume(image), _in_order(tracing, names)))
+        placed[-1][0].announce()
     if others := {each.names for _, each in examples if _folded(each.names) - _folded(names)}:
         renamed = ", ".join(f"{b} as {a}" for a, b in zip(names, min(others)) if a.casefold() != b.casefold())
         warn(f"The tracings name their boundaries differently, so they are matched by position: {renamed}.")
@@ -119,7 +125,7 @@ def _placed(image: Image, rows: Array) -> tuple[Frame, Array]:
     if len(signs) > 1:
         raise InputError(_DISORDER)
     fitting = []
-    for frame in possible_frames(image):
+    for frame in possible_frames(image, negative=background_level(image) > _SURELY_BRIGHT):
         count, columns, depth = frame.scans.shape
         inside = np.nanmin(rows) >= -1 and np.nanmax(rows) <= depth
         if inside and len(rows) <= count and rows.shape[1] <= columns and frame.upside_down == (-1 in signs):
