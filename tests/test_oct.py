@@ -322,6 +322,7 @@ def test_an_unstated_row_size_is_estimated(factor):
     assert error(found, factor * eye.boundaries.rows) < max(1, factor) / 1.5
 
 
+@pytest.mark.filterwarnings("ignore:PNG keeps")
 def test_a_row_size_in_micrometres_is_not_passed_over(cli):
     eye = small_eye(1)
     mva.write("eye.png", eye.image)

@@ -16,7 +16,7 @@ from mvatools.core.image import Image
 from mvatools.detection.masses.truth import MarkedFilm
 from mvatools.io import paths
 from mvatools.io.files import load
-from mvatools.io.headed import headed_rows
+from mvatools.io.headed import find_header, headed_rows
 from mvatools.io.loaded import PathLike, reading
 from mvatools.io.tables import Table, lines
 
@@ -152,10 +152,8 @@ def is_truth_of(path: PathLike, name: str) -> bool:
     """Whether a file holds no more than `truth_table` writes for that film."""
     try:
         with reading(path):
-            text = lines(Path(path))
-            return text[0] == ",".join(["id", *_CIRCLE]) and [each.id for each in read_truth([path])] == [
-                name
-            ]
+            names = find_header(lines(Path(path)), ["id"])[2]
+        return names == ["id", *_CIRCLE] and [each.id for each in read_truth([path])] == [name]
     except InputError:
         return False
 

@@ -2,10 +2,12 @@
 
 from functools import cache
 
+import numpy as np
+
 from mvatools.core.errors import InputError
 from mvatools.core.image import Image
 from mvatools.core.messages import warn
-from mvatools.detection.oct.appearance import likeness
+from mvatools.detection.oct.appearance import evidence, likeness
 from mvatools.detection.oct.frames import Frame, background_level, possible_frames
 from mvatools.detection.oct.model import OctModel
 
@@ -13,7 +15,9 @@ _SURELY_DARK = 0.4  # a background's level
 _STEPS_AN_OCTAVE = 4
 _SHARPENING = 0.6  # fewer rows make any edge look surer, by about this power of the zoom
 _RIVAL = 0.4  # of the best frame's likeness
-_LEAST_GAIN = 1.6  # in likeness, before another row size is believed
+# Another row size needs a clear gain in likeness and a retina that is somewhat too thick or thin, or any
+# gain and one that is far so. Oedema alone thickens a retina, but does not make it more like the model.
+_CLEAR_GAIN, _SOMEWHAT, _FAR = 1.6, 1.2, 1.55
 
 
 def _likeness(frame: Frame, model: OctModel, zoom: float) -> float:
@@ -63,10 +67,20 @@ def _best_size(frame: Frame, model: OctModel, as_it_is: float) -> tuple[float, f
         return _likeness(frame, model, zoom) * zoom**_SHARPENING if frame.is_usable(zoom) else 0
 
     first = max(-3, 3, key=score)
-    if score(first) <= as_it_is:
+    if not score(first) > as_it_is > 0:
         return as_it_is, 1.0
     steps = range(1, 8) if first > 0 else range(-7, 0)
     best = max(steps, key=lambda step: score(step - 1) + score(step) + score(step + 1))
-    if score(best) <= _LEAST_GAIN * as_it_is:
-        return as_it_is, 1.0
-    return score(best), 2 ** (best / _STEPS_AN_OCTAVE)
+    zoom, gain = 2 ** (best / _STEPS_AN_OCTAVE), score(best) / as_it_is
+    if gain > 1 and _misfit(frame, model, zoom) > (_SOMEWHAT if gain > _CLEAR_GAIN else _FAR):
+        return score(best), zoom
+    return as_it_is, 1.0
+
+
+def _misfit(frame: Frame, model: OctModel, zoom: float) -> float:
+    """The factor by which the retina's thinner parts are off the prior's, in the way that the zoom mends."""
+    rows = evidence(model.weights, frame.scan(len(frame.scans) // 2, zoom)).argmax(axis=2) / zoom
+    found, usual = (np.percentile(np.ptp(each, axis=1), 30) for each in (rows, model.shape.mean))
+    if not (found and usual):  # one boundary has no thickness
+        return _FAR
+    return float(found / usual if zoom < 1 else usual / found)
