@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from harness import Bench, header, row
 from registration import label_dice
 
 import mvatools as mva
+from mvatools.anatomy.fusion import register_atlas
 
 BRAINS = [1000, 1001, 1002, 1003, 1006, 1007, 1008, 1009, 1010, 1011, 1113, 1119, 1128]
 RESCANS = {1023: 1003}
@@ -30,8 +32,8 @@ def _crops(bench: Bench) -> list[Atlas]:
     return [(mva.read(each), mva.read(str(each).replace("_image", "_labels"))) for each in scans]
 
 
-def _registered(target: mva.Image, atlas: Atlas) -> Atlas:
-    found = mva.demons(target, atlas[0])
+def _registered(target: mva.Image, atlas: Atlas, register: Callable = register_atlas) -> Atlas:
+    found = register(target, atlas[0])
     return found.image, mva.apply(atlas[1], found.warp, interp="labels").image
 
 
@@ -142,7 +144,12 @@ def template_labels(bench: Bench) -> None:
     for number, target in zip(TEN, brains):
         row(
             number,
-            _agreement([each[1] if each is target else _registered(target[0], each)[1] for each in brains]),
+            _agreement(
+                [
+                    each[1] if each is target else _registered(target[0], each, mva.demons)[1]
+                    for each in brains
+                ]
+            ),
         )
 
 

@@ -19,6 +19,7 @@ from mvatools.core.messages import warn
 from mvatools.kernels.separable import finite_values
 from mvatools.registration.deformable import demons
 from mvatools.registration.linear import Start
+from mvatools.registration.multilevel import DeformableResult
 from mvatools.transforms.chain import Transform
 from mvatools.transforms.resample import resample
 
@@ -75,6 +76,21 @@ def fuse(
     return result
 
 
+def register_atlas(
+    target: Image, image: Image, init: Start = "auto", seed: int = options.SEED
+) -> DeformableResult:
+    """Smoother than for one atlas: a forced match would hide from the weights where an atlas is wrong."""
+    return demons(
+        target,
+        image,
+        init=init,
+        seed=seed,
+        smoothness=1.4,
+        regulariser="diffusion",
+        iterations=(40, 60, 40, 10),
+    )
+
+
 def _judge(result: FusionResult, registered: bool) -> None:
     usual = float(np.median([each for each in result.agreement if each is not None]))
     if usual < _LEAST_AGREEMENT:
@@ -106,7 +122,7 @@ class _Panel:
         chain: list[Transform] = []
         if init is not None:
             try:
-                found = demons(self._target, image, init=init, seed=seed)
+                found = register_atlas(self._target, image, init, seed)
             except ResultError as error:
                 warn(f"Atlas {number} is left out. {error}")
                 return False
