@@ -4,13 +4,20 @@ JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/installed
 
-.PHONY: demo test fuzz lint docs bench install-check clean
+.PHONY: demo test test-oldest fuzz lint docs bench install-check clean
 
 demo: $(READY)
 	$(MAKE) -f examples/demo/Makefile MVA=$(BIN)/mva PYTHON=$(BIN)/python OUT=build/demo
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+test-oldest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[all]'
+	$(BIN)/uv pip install --quiet --python .venv-oldest hypothesis jsonschema matplotlib playwright psutil pytest-xdist
+	touch .venv-oldest/installed
+	$(MAKE) test VENV=.venv-oldest
 
 fuzz: $(READY)
 	$(BIN)/python tools/fuzz.py $(ARGS)

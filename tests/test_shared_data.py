@@ -112,3 +112,16 @@ def test_tooth_axis_is_found_and_is_the_sharpest(data):
     # A wrong axis smears edges into arcs, with negative lobes.
     negative = lambda found: -found.image.data.clip(max=0).sum()  # noqa: E731
     assert negative(result) < min(negative(mva.fbp(sinogram, centre=result.centre + off)) for off in (-3, 3))
+
+
+def test_raw_counts_with_a_hot_column_are_refused(data):
+    import h5py
+
+    counts = h5py.File(data / "tomo/tooth.h5")["exchange/data"][:].transpose(2, 0, 1)
+    with pytest.raises(mva.InputError, match="looks like counts"):
+        mva.fbp(mva.Image(counts, mva.Grid.centred(counts.shape)), angles=np.linspace(0, 179, 181))
+
+
+def test_a_proton_density_scan_is_not_taken_for_t1(data):
+    with pytest.raises(mva.ResultError, match="does not lie within the grey"):
+        mva.em_segment(mva.read(data / "brain/multimodal/chris_PD.nii.gz"), contrast="t1")

@@ -9,7 +9,9 @@ from mvatools.biophysics.places import block_means
 from mvatools.core.errors import InputError
 from mvatools.core.grid import Array
 from mvatools.core.threads import map_threads
+from mvatools.filters.regions import largest
 from mvatools.kernels.marching import Marcher, voxel_tensor
+from mvatools.kernels.separable import box_taps, correlate
 
 USUAL_WIDTH_MM = 2.5
 _SOURCES = 32
@@ -25,7 +27,6 @@ def eikonal_guess(comparison: Comparison) -> tuple[Array, float]:
     blocks, box = comparison.blocks, comparison.box
     tissue = comparison.capacity > 0
     slowness = tissue / np.sqrt(np.maximum(blocks.mobility[box], 1e-3))
-    marcher = Marcher(slowness, voxel_tensor(np.diag(blocks.spacing)))
     insides = [
         block_means(each.mask & comparison.living, blocks.factors)[box] > comparison.capacity / 2
         for each in comparison.outlines
@@ -34,6 +35,11 @@ def eikonal_guess(comparison: Comparison) -> tuple[Array, float]:
     if not drawn:
         raise InputError("The outlines are too small to fit: they fill no block of the model's grid.")
     candidates = min((inside for _, inside in drawn), key=np.count_nonzero)
+    # The paths from an outline to its inside stay near it, unless they must join its pieces.
+    near = correlate(np.logical_or.reduce(insides), [box_taps(2)] * 3) > 0
+    if np.array_equal(largest(near), near):
+        slowness = slowness * near
+    marcher = Marcher(slowness, voxel_tensor(np.diag(blocks.spacing)))
     spreads, distances = 0, []
     for _, inside in drawn:
         rim = np.argwhere(_rim(inside, tissue))

@@ -74,7 +74,11 @@ KnownAngles = Annotated[
 def fbp(
     run: Run,
     sinogram: Annotated[
-        Source, Reads("Line integrals with axes (column, angle, slice), or DXchange HDF5.", preload=False)
+        Source,
+        Reads(
+            "Axes (column, angle, slice); DXchange HDF5; or, with --radiographs, a folder of TIFFs.",
+            preload=False,
+        ),
     ],
     output: Annotated[
         Target,

@@ -27,7 +27,7 @@ def look_like_counts(views: Array) -> bool:
     profile = views.mean(axis=(0, 1))
     ends = min(profile[0], profile[-1])
     is_open_beam = ends > 50 or (abs(ends - 1) < 0.1 and views.max() < 1.5)
-    return bool(is_open_beam and ends > max(1.05 * profile.mean(), 0.9 * profile.max()))
+    return bool(is_open_beam and ends > max(1.05 * profile.mean(), 0.9 * np.percentile(profile, 95)))
 
 
 def check_open_beam(views: Array, *, guessed: bool) -> None:

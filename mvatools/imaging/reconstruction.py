@@ -141,7 +141,8 @@ def per_pixel(frames: Any, sinogram: Stack, part: slice | None = None) -> Any:
     columns, rows, values = sinogram.grid.shape[0], len(sinogram), np.atleast_3d(frames.data)
     if values.shape[0] != columns or rows not in values.shape[1:]:
         raise InputError(
-            f"Flats and darks need the detector's {columns} columns, and its {rows} rows along another axis."
+            f"Flats and darks need the detector's {columns} columns, and its {rows} rows along another axis. "
+            "If the input has a picture for each view, add --radiographs."
         )
     mean = values.mean(axis=1 if values.shape[2] == rows else 2, dtype=np.float32)[
         :, None, part or slice(None)

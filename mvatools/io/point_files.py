@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,6 +156,11 @@ def _find_header(text: list[str]) -> tuple[int, str, list[str], dict[int, re.Mat
 
 
 def number_in(cell: str, where: str, delimiter: str, what: str = "coordinate") -> float:
+    try:
+        if math.isfinite(value := float(cell)):
+            return value
+    except ValueError:
+        pass
     plain = cell.replace("\N{MINUS SIGN}", "-")
     if delimiter == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain):
         raise InputError(

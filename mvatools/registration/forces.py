@@ -12,7 +12,7 @@ from mvatools.kernels.jit import B3, D1, F3, F4, f32, kernel, unsigned
 from mvatools.kernels.separable import gaussian
 from mvatools.registration.level import Level
 
-_BINS, _PARZEN_BINS = 32, 1.0
+_BINS, _PARZEN_BINS, _SAMPLES = 32, 1.0, 40_000
 
 
 class Force:
@@ -74,9 +74,12 @@ class MutualInformation(Force):
     def pull(self, out: Array, scratch: Array) -> float:
         level = self.level
         rows, columns = (
-            np.rint(subsample(each) * (_BINS - 1)).astype(int) for each in (level.fixed.values, level.warped)
+            np.rint(subsample(each, _SAMPLES) * (_BINS - 1)).astype(int)
+            for each in (level.fixed.values, level.warped)
         )
-        weights = subsample(level.inside) * (1.0 if self.weights is None else subsample(self.weights))
+        weights = subsample(level.inside, _SAMPLES) * (
+            1.0 if self.weights is None else subsample(self.weights, _SAMPLES)
+        )
         counts = np.bincount(rows * _BINS + columns, weights, _BINS**2).reshape(1, _BINS, _BINS)
         joint = gaussian(counts / max(counts.sum(), 1), (0, _PARZEN_BINS, _PARZEN_BINS)) + f32(1e-7)
         logs = np.log(joint / (joint.sum(axis=1, keepdims=True) * joint.sum(axis=2, keepdims=True)))

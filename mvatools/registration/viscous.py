@@ -11,12 +11,12 @@ from scipy import fft, ndimage
 from mvatools.core.grid import Array
 from mvatools.core.intensity import subsample
 from mvatools.core.threads import thread_count
-from mvatools.kernels.interpolate import placement, sample_linear
 from mvatools.kernels.jit import f32
 from mvatools.kernels.separable import box_taps, correlate, gaussian, resize
 from mvatools.registration.folds import unfold
 from mvatools.registration.level import Level, resized_field
 from mvatools.registration.models import Model
+from mvatools.transforms.flows import carried
 
 _REACH_VOXELS = 15.0  # how far viscosity carries a force
 _LONGEST_STEP = 0.6
@@ -103,9 +103,7 @@ class Viscous(Model):
         longest = float(np.sqrt(np.square(velocity).sum(axis=0).max())) + 1e-20
         for axis, scale in enumerate(_LONGEST_STEP * (1 - (number - 1) / count) / longest * level.per_voxel):
             self._first[axis] = resize(velocity[axis] * f32(scale), level.shape)
-        for component, out in zip(self.field, self._second):
-            sample_linear(level.rows, component, placement(np.eye(4)), self._first, out, level.inside)
-        np.add(self._first, self._second, out=self.field)
+        np.add(self._first, carried(self.field, self._first, self._second), out=self.field)
         if number % _SPLIT_EVERY == 0:
             unfold(self.field, self._first[0], rounds=1)
 

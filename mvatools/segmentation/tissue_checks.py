@@ -58,7 +58,7 @@ def fault_in(classes: list[TissueClass], labels: Image, contrast: Contrast | Non
         return f"The tissues lack the shades of --contrast {contrast}. Check it, any priors, and the mask."
     if whole:
         csf, grey, white = _depths(labels)
-        if grey > white + _DEEPER or (csf > grey + _DEEPER and shares[0] > shares[2]):
+        if white < grey + _DEEPER or (csf > grey + _DEEPER and shares[0] > shares[2]):
             return "The white matter found does not lie within the grey. Check --contrast, or --tissues."
     if shares[1:].min() < 0.2 or shares[0] > 0.35:
         listed = ", ".join(f"{name} {share:.0%}" for name, share in zip(names, shares))

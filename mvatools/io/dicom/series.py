@@ -71,9 +71,10 @@ class Study:
 
     def one(self) -> Series:
         if len(self.series) > 1:
+            longest = max(self.series, key=lambda each: len(each.files))
             raise InputError(
-                f"it holds {self._listed}. Choose one with FOLDER::{self.series[0].id}, or --series "
-                "in convert; 'mva info FOLDER' describes them."
+                f"it holds {self._listed}. Choose one with FOLDER::ID, or --series in convert; "
+                f"'mva info FOLDER' describes them. The longest is FOLDER::{longest.id}."
             )
         if self.series[0].problem:
             raise InputError(self.series[0].problem)
