@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,15 @@ def _registered(target: mva.Image, atlas: Atlas, register: Callable = register_a
     return found.image, mva.apply(atlas[1], found.warp, interp="labels").image
 
 
+def _other_crops(target: Atlas, crops: list[Atlas]) -> list[Atlas]:
+    """Registered, less those that fail, as `fuse` leaves them out."""
+    found = []
+    for each in crops:
+        with suppress(mva.ResultError):
+            found += [] if each is target else [_registered(target[0], each)]
+    return found
+
+
 def _fusions(target: Atlas, atlases: list[Atlas], methods: tuple[str, ...]) -> list[float]:
     fused = [mva.fuse(target[0], atlases, method=each, registered=True).labels for each in methods]
     return [
@@ -59,9 +69,9 @@ def fuse_brains(bench: Bench) -> None:
 def fuse_hippocampi(bench: Bench) -> None:
     crops, rows = _crops(bench), []
     for target in crops:
-        atlases = [_registered(target[0], each) for each in crops if each is not target]
-        rows.append(_fusions(target, atlases, ("joint", "weighted", "majority")))
-    header("40 crops", "joint", "weighted", "majority", "best atlas")
+        atlases = _other_crops(target, crops)
+        rows.append([*_fusions(target, atlases, ("joint", "weighted", "majority")), len(atlases)])
+    header("40 crops", "joint", "weighted", "majority", "best atlas", "atlases")
     row("mean", *np.mean(rows, axis=0))
     row("least", *np.min(rows, axis=0))
 
@@ -95,9 +105,9 @@ def fuse_speed(bench: Bench) -> None:
     for number in range(4, 40, 10):
         mva.write("target.nii", (target := crops[number])[0])
         names = []
-        for index, each in enumerate(each for each in crops if each is not target):
+        for index, each in enumerate(_other_crops(target, crops)):
             names.append(f"i{index}.nii,l{index}.nii")
-            for name, content in zip(names[-1].split(","), _registered(target[0], each)):
+            for name, content in zip(names[-1].split(","), each):
                 mva.write(name, content)
         ours = bench.mva(f"fuse target.nii --registered --atlas {' '.join(names)} -o ours.nii")
         theirs = bench.peer(f"joint_fusion target.nii ants.nii {' '.join(names)}")
@@ -130,10 +140,10 @@ def template(bench: Bench) -> None:
         "With the linear parts",
         "Least Jacobian",
         "Labels agree",
-        "Ten greedy, s",
+        "Ten times greedy's mean of three, s",
     )
     drifts = report["results"]["mean_displacement_voxels"], np.linalg.norm(whole, axis=1).mean()
-    peer = sum(_greedy_seconds(bench, list(zip(TEN, np.roll(TEN, 1)))))
+    peer = 10 * np.mean(_greedy_seconds(bench, list(zip(TEN[:3], TEN[1:]))))
     row(seconds, report["peak_memory_mb"], *drifts, min(least), _agreement(labels), peer)
 
 

@@ -184,7 +184,7 @@ def _judge(result: TemplateResult) -> None:
         if 1 - each > _STRAY * max(1 - usual, 0.1):
             warn(f"Image {number} fits the template by a correlation of {each:.2f}, and most by {usual:.2f}.")
     for number, (share, start) in enumerate(zip(result.coverage, result.starts), 1):
-        if share < _WHOLE * np.median(result.coverage):
+        if share < _WHOLE**2 and np.median(result.coverage) > _WHOLE:  # crops all differ, and need no word
             warn(f"Image {number} covers only {share:.0%} of the anatomy, so its size is a guess.")
         if np.trace(start.matrix[:3, :3]) < _TURNED_TRACE * np.cbrt(abs(np.linalg.det(start.matrix))):
             warn(
