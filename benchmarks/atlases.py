@@ -143,7 +143,7 @@ def template(bench: Bench) -> None:
         "Ten times greedy's mean of three, s",
     )
     drifts = report["results"]["mean_displacement_voxels"], np.linalg.norm(whole, axis=1).mean()
-    peer = 10 * np.mean(_greedy_seconds(bench, list(zip(TEN[:3], TEN[1:]))))
+    peer = 10 * np.mean(_greedy_seconds(bench, list(itertools.pairwise(TEN[:4]))))
     row(seconds, report["peak_memory_mb"], *drifts, min(least), _agreement(labels), peer)
 
 
