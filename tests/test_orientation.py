@@ -179,7 +179,7 @@ def fuse(head, store):
 
 def template(head, store):
     """Without deformation, whose optimiser would amplify the rounding in the first mean."""
-    scans = [store(head.t1), store(head.other_t1, OFFSET)]
+    scans = [store(head.t1), store(head.t1.with_data(head.t1.data + np.roll(head.t1.data, 1, 0)))]
     result = mva.template(scans, init="identity", rounds=1, iterations=[0])
     return {"image": store.back(result.image)}
 
