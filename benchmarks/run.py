@@ -73,18 +73,26 @@ SECTIONS = {
     )
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
-parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
-parser.add_argument("--peers", type=Path, required=True, help="the peers' Python environment")
-arguments = parser.parse_args()
-if not arguments.data.is_dir():
-    parser.error(f"there is no folder {arguments.data}; docs/benchmarks.md lists the data that it must hold")
-if unknown := set(arguments.sections) - set(SECTIONS):
-    parser.error(f"there is no section {unknown.pop()}")
-bench = Bench(arguments.data.resolve(), arguments.peers.resolve())
-mva.warmup()
-for name in arguments.sections or SECTIONS:
-    print(f"\n## {name}\n", flush=True)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        SECTIONS[name](bench)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
+    parser.add_argument("--peers", type=Path, required=True, help="the peers' Python environment")
+    arguments = parser.parse_args()
+    if not arguments.data.is_dir():
+        parser.error(
+            f"there is no folder {arguments.data}; docs/benchmarks.md lists the data that it must hold"
+        )
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()}")
+    bench = Bench(arguments.data.resolve(), arguments.peers.resolve())
+    mva.warmup()
+    for name in arguments.sections or SECTIONS:
+        print(f"\n## {name}\n", flush=True)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            SECTIONS[name](bench)
+
+
+if __name__ == "__main__":  # the workers of batch import this file
+    main()
