@@ -96,7 +96,7 @@ def first_runs(bench: Bench) -> None:
             for _ in range(2):
                 bench.mva(_line(command, SPACINGS_MM[0]))
                 used.append(_processor_seconds())
-        row(f"`{command.name}`", f"{max(2 * used[1] - used[0] - used[2], 0):.0f}")
+        row(f"`{command.name}`", f"{max(2 * used[1] - used[0] - used[2], 0):.1f}")
     del os.environ["NUMBA_CACHE_DIR"]
 
 
