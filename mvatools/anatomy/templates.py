@@ -1,6 +1,5 @@
 """The mean anatomy of a population: unbiased, or a hypertemplate deformed by Bayesian EM."""
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,16 +61,16 @@ class TemplateResult:
 def build_template(
     subjects: Sequence[Subject],
     *,
-    hypertemplate: Image | None = None,
-    prior_weight: float = options.HYPERTEMPLATE_WEIGHT,
-    init: Start | Sequence[Linear] = "auto",
-    rounds: int = options.TEMPLATE_ROUNDS,
-    iterations: Sequence[int] | None = None,
-    metric: options.TemplateMetric = options.TEMPLATE_METRIC,
-    smoothness: float = options.SMOOTHNESS,
-    seed: int = options.SEED,
-    store: Store | None = None,
-    spread: Spread = itertools.starmap,
+    hypertemplate: Image | None,
+    prior_weight: float,
+    init: Start | Sequence[Linear],
+    rounds: int,
+    iterations: Sequence[int] | None,
+    metric: options.TemplateMetric,
+    smoothness: float,
+    seed: int,
+    store: Store,
+    spread: Spread,
 ) -> TemplateResult:
     """The template of images, or of functions that read them. `mvatools.template` says more.
 
@@ -85,7 +84,7 @@ def build_template(
     bayesian = hypertemplate is not None
     counts = tuple(iterations or (options.LDDMM_ITERATIONS if bayesian else options.DEMONS_ITERATIONS))
     check_settings(metric, smoothness, counts, seed)
-    study = Study(subjects, hypertemplate, prior_weight, {} if store is None else store)
+    study = Study(subjects, hypertemplate, prior_weight, store)
     settings, passes = (
         Settings(bayesian, metric, smoothness, seed),
         _passes(init == "auto", rounds + bayesian, counts),
